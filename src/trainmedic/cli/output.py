@@ -1,0 +1,92 @@
+"""Where a report goes: the terminal, --json and --html."""
+
+import argparse
+import os
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import TextIO
+
+from ..errors import TrainmedicError
+from ..files import replace_file
+from ..redaction import Redactor
+from ..report import Report, terminal
+
+_WIDEST = 110
+
+
+def add_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--json", metavar="FILE", help="write the report as JSON; - for standard output"
+    )
+    parser.add_argument(
+        "--html", metavar="FILE", help="write the report as a page; - for standard output"
+    )
+
+
+def check_destinations(options: argparse.Namespace, inputs: Iterable[str] = ()) -> None:
+    """Before any work, so that a mistyped path costs neither a log nor a night's report."""
+    if options.json and options.json == options.html:
+        raise TrainmedicError("--json and --html name the same file")
+    for name in _files(options):
+        path = Path(name)
+        if path.is_file() and any(
+            os.path.isfile(other) and path.samefile(other) for other in inputs
+        ):
+            raise TrainmedicError(
+                f"will not write the report over {name}, which is one of its inputs"
+            )
+        if path.is_dir() or not path.parent.is_dir():
+            raise TrainmedicError(
+                f"cannot write {name}: {'it is a folder' if path.is_dir() else 'no such folder'}"
+            )
+
+
+def _files(options: argparse.Namespace) -> list[str]:
+    return [name for name in (options.json, options.html) if name and name != "-"]
+
+
+def uses_standard_output(options: argparse.Namespace) -> bool:
+    return "-" in (options.json, options.html)
+
+
+def write_file(name: str, content: str, standard_output: TextIO | None) -> None:
+    if name == "-":
+        if standard_output:
+            _write(content, standard_output, "utf-8")
+        return
+    try:
+        replace_file(Path(name), content.encode())
+    except OSError as error:
+        raise TrainmedicError(f"cannot write {name}: {error.strerror}") from None
+
+
+def write_files(
+    report: Report, options: argparse.Namespace, standard_output: TextIO | None
+) -> None:
+    if options.json:
+        write_file(options.json, report.to_json(), standard_output)
+    if options.html:
+        write_file(options.html, report.to_html(), standard_output)
+
+
+def show(report: Report, stream: TextIO | None) -> None:
+    if not stream:
+        return
+    width, colour = _WIDEST, False
+    if stream.isatty():
+        width = max(40, min(os.get_terminal_size(stream.fileno()).columns or 80, _WIDEST))
+        colour = not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+    _write(terminal.render(report, width, colour), stream)
+
+
+def say(text: str, stream: TextIO | None) -> None:
+    if stream:
+        _write(Redactor.shared().text(text), stream)
+
+
+def _write(text: str, stream: TextIO, encoding: str | None = None) -> None:
+    # Straight to the descriptor: a reader that has left, as `head` does, must not change our status.
+    data = text.encode(encoding or stream.encoding, errors="replace")
+    with suppress(OSError), open(stream.fileno(), "wb", closefd=False) as raw:
+        raw.write(data)

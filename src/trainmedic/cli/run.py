@@ -1,0 +1,71 @@
+"""Run a command unchanged, watch it, and say why it ended."""
+
+import argparse
+import shlex
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, TextIO
+
+from ..errors import TrainmedicError
+from ..report import Report
+from . import output
+
+if TYPE_CHECKING:
+    from ..supervise import Outcome
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "trainmedic run [OPTIONS] -- COMMAND..."
+    output.add_options(parser)
+    parser.add_argument(
+        "--run-dir",
+        metavar="DIR",
+        type=Path,
+        help="where to keep the run's record (default: a new folder under ~/.local/state/trainmedic/runs)",
+    )
+    parser.add_argument(
+        "--strict", action="store_true", help="return 1 if the job returned 0 but failed"
+    )
+    parser.add_argument("--quiet", action="store_true", help="print no report")
+    parser.add_argument(
+        "command", metavar="COMMAND", nargs=argparse.REMAINDER, help="the job, as you would type it"
+    )
+
+
+def execute(options: argparse.Namespace) -> int:
+    command = options.command[1:] if options.command[:1] == ["--"] else options.command
+    outcome = watch(command, options, options.run_dir, None if options.quiet else sys.stderr)
+    failed = outcome.report is not None and not outcome.report.healthy
+    return outcome.status or int(options.strict and failed)
+
+
+def watch(
+    command: Sequence[str],
+    options: argparse.Namespace,
+    run_directory: Path | None,
+    stream: TextIO | None,
+) -> "Outcome":
+    """Supervises `command`, and writes its report wherever `options` ask."""
+    if sys.platform != "linux":
+        raise TrainmedicError("run needs Linux; explain works anywhere")
+    from ..supervise import supervise
+
+    def keep_json_current(report: Report) -> None:
+        if options.json and (Path(options.json).is_file() or not Path(options.json).exists()):
+            output.write_file(options.json, report.to_json(), None)
+
+    output.check_destinations(options, command)
+    outcome = supervise(command, run_directory, keep_json_current)
+    if outcome.report:
+        output.say("\ntrainmedic: ", stream)
+        output.show(outcome.report, stream)
+        try:
+            output.write_files(outcome.report, options, sys.stdout)
+        except TrainmedicError as error:  # the job's own status still counts
+            output.say(f"trainmedic: {error}\n", sys.stderr)
+        if not outcome.report.healthy:
+            output.say(
+                f"Record   trainmedic explain {shlex.quote(str(outcome.run_directory))}\n", stream
+            )
+    return outcome

@@ -1,0 +1,41 @@
+"""Every cause, a family to a file. To add one, add it to its family's CAUSES."""
+
+from . import (
+    checkpoints,
+    code,
+    device,
+    distributed,
+    gpu_memory,
+    host_memory,
+    limits,
+    neither,
+    numerics,
+    outside,
+    resume,
+    stalls,
+)
+
+# Of two signs of equal weight in one message, the earlier family's counts.
+_FAMILIES = (
+    gpu_memory,
+    limits,
+    host_memory,
+    checkpoints,
+    numerics,
+    device,
+    outside,
+    distributed,
+    stalls,
+    resume,
+    code,
+    neither,
+)
+CAUSES = {cause.name: cause for family in _FAMILIES for cause in family.CAUSES}
+
+# The messages that count even on a line that is not part of a traceback.
+WATCHED = tuple(
+    sign.pattern
+    for cause in CAUSES.values()
+    for sign in cause.signs
+    if not (sign.within or sign.often_handled)
+)

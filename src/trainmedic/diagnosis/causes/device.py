@@ -1,0 +1,224 @@
+"""The GPU failed, is not set up, or was handed something that it cannot run."""
+
+from ...events import JobStopped
+from ...report import Fix
+from ..cause import Advice, Cause, Finding, Sign, Weight, from_sign
+from ..run import Run
+
+_BLOCKING = "Run again with CUDA_LAUNCH_BLOCKING=1: kernels report late, so the traceback points past the real line."
+_XID = r"NVRM: Xid \([^)]{1,30}\): (?P<xid>{})\b"
+# From NVIDIA's catalogue of Xid errors. Those left out follow another fault, or are harmless.
+_HARDWARE_XIDS = "48|54|62|64|74|79|94|95|109|110|119|120|140|143"
+_APPLICATION_XIDS = "13|31"
+
+
+def _xid(numbers: str) -> str:
+    return _XID.replace("{}", numbers)
+
+
+def _advise_on_hardware(finding: Finding, run: Run) -> Advice:
+    if isinstance(finding.event, JobStopped):
+        return Advice(
+            "one of the job's nodes failed.",
+            fixes=[Fix("Resume from the last checkpoint on other nodes, and report this one.")],
+        )
+    advice = from_sign(
+        "a GPU or its driver failed.",
+        "Resume from the last checkpoint on another GPU or node, and report this one.",
+        no_help="" if finding.likely else "Changes to the code.",
+        confirm="journalctl -k | grep Xid; nvidia-smi -q -d ECC,ROW_REMAPPER",
+    )(finding, run)
+    if finding.likely:
+        advice.fixes.append(
+            Fix(
+                "If it fails at the same step on another GPU, it is a kernel's bug instead. "
+                + _BLOCKING
+            )
+        )
+    return advice
+
+
+def _review_hardware(finding: Finding, run: Run) -> Finding:
+    """The same vague errors, before any step has run, more often mean a broken set-up."""
+    if (
+        finding.likely
+        and not finding.advances
+        and "unknown error" in finding.message
+        and finding.phase == "startup"
+    ):
+        finding.cause = GPU_SETUP
+    return finding
+
+
+GPU_SETUP = Cause(
+    "gpu-setup",
+    from_sign(
+        "CUDA could not be started.",
+        "Check that nvidia-smi works in the same shell or container, and that torch's CUDA version suits the driver.",
+        confirm="nvidia-smi; python -m torch.utils.collect_env",
+    ),
+    signs=[
+        Sign(
+            r"invalid device ordinal|Invalid device id|device >= 0 && device < num_gpus|But your machine only has",
+            "the job asked for a GPU that this process cannot see.",
+            "Start no more ranks on a node than it has visible GPUs (--nproc-per-node, CUDA_VISIBLE_DEVICES), and pick each one's GPU by LOCAL_RANK.",
+        ),
+        Sign(
+            r"Duplicate GPU detected|Multiple Ranks are using the same GPU",
+            "two ranks are using the same GPU.",
+            "Call torch.cuda.set_device(LOCAL_RANK) before the first collective, and start no more ranks than there are GPUs.",
+        ),
+        Sign(
+            r"no kernel image is available|invalid device function|unsupported toolchain",
+            "this build has no kernels for this GPU.",
+            "Install a torch build, and rebuild extensions, for this GPU's architecture: compare torch.cuda.get_arch_list() with get_device_capability().",
+        ),
+        Sign(
+            r"Torch not compiled with CUDA enabled|doesn't have NCCL built in|has no attribute '_cuda_setDevice'",
+            "this torch was built without CUDA or NCCL.",
+            "Install a CUDA build of torch. On Windows or macOS, use the gloo backend.",
+            often_handled=True,
+        ),
+        Sign(
+            r"No (?:CUDA|HIP) GPUs are available|Found no NVIDIA driver|no CUDA-capable device is detected|only supported with GPUs|No supported gpu backend",
+            "the job sees no GPU.",
+            "Ask for one (--gres=gpu:1, docker run --gpus all), and check CUDA_VISIBLE_DEVICES.",
+            often_handled=True,
+        ),
+        Sign(
+            r"Attempting to deserialize object on (?:a )?CUDA device",
+            "the checkpoint was saved on a GPU that this process cannot see.",
+            'Pass map_location="cpu" to torch.load, and check that the job has the GPUs that you expect.',
+        ),
+        Sign(
+            r"driver on your system is too old|driver version is insufficient|unsupported display driver|forward compatibility was attempted",
+            "the NVIDIA driver is older than this torch needs.",
+            "Update the driver, or install a torch built for the CUDA version that nvidia-smi shows.",
+            often_handled=True,
+        ),
+        Sign(
+            r"Driver/library version mismatch",
+            "the NVIDIA driver was updated, and the old one is still loaded.",
+            "Reboot the machine.",
+        ),
+        Sign(
+            r"system not yet initialized",
+            "the NVSwitch fabric is not running.",
+            "Start nvidia-fabricmanager, in the driver's version.",
+            often_handled=True,
+        ),
+        Sign(
+            r"busy or unavailable",
+            "the GPU is in exclusive mode, and another process has it.",
+            "End that process, or use another GPU.",
+        ),
+        Sign(
+            r"Cannot re-initialize CUDA in forked|CUDA error: initialization error",
+            "a forked process used CUDA.",
+            'Keep CUDA out of the Dataset and its workers, or start processes with "spawn".',
+        ),
+        Sign(
+            r"Could not load library libcu|cuDNN version incompatibility|CUDNN_STATUS_SUBLIBRARY|Unable to load any of \{libcudnn",
+            "torch found another cuDNN or CUDA library than its own.",
+            "Take the system's CUDA folders out of LD_LIBRARY_PATH.",
+        ),
+        Sign(
+            r"doesn't support bf16|does not support bfloat16|only supports Ampere GPUs|Bfloat16 is only supported on GPUs",
+            "this GPU is too old for bf16 or FlashAttention.",
+            "Use fp16 and PyTorch's own attention, or an Ampere or later GPU.",
+            often_handled=True,
+        ),
+        Sign(
+            r"CUDA (?:driver initialization failed|unknown error - this may be)|Unexpected error from cudaGetDeviceCount|CUDA Setup failed",
+            often_handled=True,
+        ),
+        Sign(
+            r"peer access is not supported|doesn't support faster communication broadband",
+            "these GPUs cannot reach each other directly.",
+            "Set NCCL_P2P_DISABLE=1.",
+        ),
+    ],
+)
+CAUSES = [
+    Cause(
+        "device-assert",
+        from_sign(
+            "a check inside a GPU kernel failed, most often an index out of range.",
+            _BLOCKING,
+            no_help="Reinstalling CUDA: later cuBLAS and cuDNN errors only follow from this one.",
+        ),
+        signs=[
+            Sign(
+                r"Assertion `(?:t|cur_target) >= 0 && (?:t|cur_target) < n_classes`",
+                "a label is outside the model's range of classes.",
+                "Check that labels run from 0 to the number of outputs less one, or equal ignore_index.",
+                Weight.DECISIVE,
+            ),
+            Sign(
+                r"Assertion `srcIndex < srcSelectDimSize`|vectorized gather kernel index out of bounds",
+                "an index is past the end of an embedding or tensor.",
+                "Compare the largest token id with the embedding's size (resize it after adding tokens), and the longest sample with the model's positions.",
+                Weight.DECISIVE,
+            ),
+            Sign(
+                r"Assertion `\*?(?:input|target)\w* >= (?:zero|0\.) &&",
+                "binary cross-entropy got a value outside 0 to 1, often a NaN.",
+                "Use binary_cross_entropy_with_logits, and check the model's output for NaN.",
+                Weight.DECISIVE,
+            ),
+            Sign(
+                r"thread: \[[\d,]+\] Assertion `(?P<check>.{1,200}?)` failed",
+                "a check inside a GPU kernel failed: {check}.",
+                weight=Weight.DECISIVE,
+            ),
+            Sign(r"device-side assert triggered|cudaErrorAssert|HSA_STATUS_ERROR_EXCEPTION"),
+        ],
+    ),
+    Cause(
+        "gpu-hardware",
+        _advise_on_hardware,
+        signs=[
+            Sign(
+                _xid(_HARDWARE_XIDS),
+                "the driver reported a hardware fault (Xid {xid}).",
+                weight=Weight.DECISIVE,
+            ),
+            Sign(
+                r"uncorrectable (?:ECC|NVLink) error|over nvlink or a hardware error|cudaErrorECCUncorrectable",
+                "a GPU's memory or NVLink failed.",
+                weight=Weight.DECISIVE,
+            ),
+            Sign(
+                r"fallen off the bus|GPU is lost|Unable to determine the device handle for GPU",
+                "a GPU dropped off the bus.",
+                weight=Weight.DECISIVE,
+            ),
+            Sign(r"HW Exception by GPU|UR_RESULT_ERROR_DEVICE_LOST", likely=True),
+            Sign(
+                r"(?i)(?:cuda|hip) (?:runtime )?(?:error|failure).{0,12}(?:unspecified launch failure|unknown error|the launch timed out)",
+                weight=Weight.DEATH,
+                likely=True,
+            ),
+        ],
+        stops={"node-failure": Weight.CAUSE},
+        review=_review_hardware,
+        retryable=True,
+    ),
+    GPU_SETUP,
+    Cause(
+        "illegal-memory-access",
+        from_sign(
+            "a GPU kernel touched memory that is not its own.",
+            _BLOCKING,
+            "Then check that line for a tensor of more than 2**31 elements, inputs on another GPU, or an extension built for another torch.",
+            "If it strikes at random steps and always on the same GPU, suspect the card.",
+        ),
+        signs=[
+            Sign(
+                r"an illegal (?:memory access|instruction) was encountered|cudaErrorIllegalAddress|CUDA_ERROR_ILLEGAL_ADDRESS"
+            ),
+            Sign(r"[Ee]rror.{0,12}misaligned address|Memory access fault by GPU"),
+            Sign(_xid(_APPLICATION_XIDS), weight=Weight.DEATH, likely=True),
+        ],
+    ),
+]

@@ -1,0 +1,268 @@
+"""A GPU ran out of memory. What helps depends on what was being allocated."""
+
+import re
+from typing import Literal, NamedTuple
+
+from ...report import Fix
+from ...units import GIB, SIZE, format_count, format_size, parse_size
+from ..cause import Advice, Cause, Finding, Sign, Weight
+from ..frames import as_text, describe, users_frame
+from ..run import Run
+from ..settings import Changes, Settings
+from ..wording import during
+
+Stage = Literal["weights", "optimizer", "context", "checkpoint", "batch"]
+_STAGES: list[tuple[Stage, str]] = [
+    (
+        "optimizer",
+        r"exp_avg|_init_group|momentum_buffer|initialize_optimizer_states|_configure_\w*optimizer"
+        r"|optim\w*(?:[/\\]\w+)?\.py __init__|(?:get|build|create|set)_optimizers? ",
+    ),
+    ("checkpoint", r"serialization\.py|optimizer\.py load_state_dict"),
+    (
+        "weights",
+        r"module\.py (?:_apply|to|cuda) |from_pretrained|distributed\.py __init__|_load_state_dict_into",
+    ),
+    ("context", r" set_device |init_process_group| barrier |mem_get_info"),
+    ("batch", r"forward|backward|_call_impl"),
+    ("optimizer", r"torch[/\\]optim[/\\]"),
+]
+# fp32 weights and gradients, and Adam's two moments. Mixed precision comes to about the same.
+_ADAM_BYTES = 16
+# No language model has this many words, so more parameters than layers explain point to a mistake.
+_PLAUSIBLE_VOCABULARY = 1_000_000
+
+
+class Numbers(NamedTuple):
+    asked: int | None
+    total: int | None
+    free: int | None
+    allocated: int | None
+    unused: int | None  # reserved by PyTorch but not allocated
+    others: int | None  # held by other processes
+
+
+def _numbers(message: str) -> Numbers:
+    def size(pattern: str) -> int | None:
+        match = re.search(pattern.replace("SIZE", f"({SIZE})"), " ".join(message.split()))
+        return parse_size(next(filter(None, match.groups()))) if match else None
+
+    total = size("total capaci?ty of SIZE|SIZE total capacity")
+    free = size("SIZE (?:is )?free")
+    allocated = size("SIZE (?:is|already) allocated")
+    unused, reserved = size("SIZE is reserved by PyTorch but"), size("SIZE reserved in total")
+    if allocated is not None and reserved is not None:
+        unused = reserved - allocated
+    others = None
+    if total and free is not None and allocated is not None and unused is not None:
+        # A CUDA context and NCCL's buffers take up to about 2 GiB beside what PyTorch reserves.
+        own = size("this process has SIZE") or allocated + unused + 2 * GIB
+        others = total - free - own if total - free - own > max(GIB, total / 8) else None
+    return Numbers(size("[Tt]ried to allocate SIZE"), total, free, allocated, unused, others)
+
+
+def _stage(finding: Finding) -> Stage:
+    frames = as_text(finding.error.frames) if finding.error else ""
+    if stage := next((stage for stage, pattern in _STAGES if re.search(pattern, frames)), None):
+        return stage
+    if finding.phase == "load":
+        return "checkpoint"
+    return "context" if "NCCL WARN" in finding.message and not finding.advances else "batch"
+
+
+def _advise(finding: Finding, run: Run) -> Advice:
+    numbers, stage, settings = _numbers(finding.message), _stage(finding), run.settings
+    doing = {
+        "optimizer": " while creating the optimizer's state"
+        if not finding.advances
+        else " in the optimizer's step",
+        "weights": " while the model's weights were being placed on it",
+        "context": " before any work was put on it",
+    }.get(stage, during(finding.phase))
+    advice = Advice(f"a GPU ran out of memory{doing}.", _in_words(numbers))
+    if finding.error and (frame := users_frame(finding.error.frames)):
+        advice.explanation += f" The allocation came from {describe(frame)}."
+
+    if numbers.others or stage == "context":
+        held = f"hold {format_size(numbers.others)} of" if numbers.others else "probably hold"
+        advice.fixes.append(
+            Fix(
+                f"Other processes {held} this GPU: end them or choose another with CUDA_VISIBLE_DEVICES. "
+                "If they are this job's ranks, call torch.cuda.set_device(LOCAL_RANK) before any other CUDA call."
+            )
+        )
+        advice.confirm = "nvidia-smi --query-compute-apps=gpu_bus_id,pid,used_memory --format=csv"
+    if (
+        numbers.asked
+        and numbers.unused
+        and numbers.unused > max(numbers.asked, (numbers.total or 0) / 10)
+    ):
+        advice.fixes.append(
+            Fix(
+                f"{format_size(numbers.unused)} is reserved but in pieces too small to use: set "
+                "PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True (torch 2.1 or later)."
+            )
+        )
+    elif (
+        numbers.unused is not None
+        and numbers.asked
+        and numbers.unused + (numbers.free or 0) < numbers.asked
+    ):
+        advice.no_help.append(
+            f"empty_cache() or allocator settings: only {format_size(numbers.unused)} is reserved but unused."
+        )
+
+    if stage == "batch":
+        _advise_on_activations(advice, finding, numbers, settings)
+    elif stage == "checkpoint":
+        advice.fixes.append(
+            Fix(
+                'Pass map_location="cpu" to torch.load, and delete what it returned once it is applied: '
+                "otherwise every rank puts a second copy on the GPU that saved it."
+            )
+        )
+        advice.no_help.append("A smaller batch: none had been loaded yet.")
+    elif stage != "context":
+        _advise_on_state(advice, finding, stage, settings)
+    advice.explanation = advice.explanation.strip()
+    return advice
+
+
+def _in_words(numbers: Numbers) -> str:
+    if not (numbers.asked and numbers.total and numbers.free is not None):
+        return f"It asked for {format_size(numbers.asked)}." if numbers.asked else ""
+    text = f"It asked for {format_size(numbers.asked)} with {format_size(numbers.free)} of {format_size(numbers.total)} free"
+    if numbers.allocated is not None and numbers.unused is not None:
+        text += f"; {format_size(numbers.allocated)} was allocated and {format_size(numbers.unused)} reserved but unused"
+    return text + "."
+
+
+def _advise_on_activations(
+    advice: Advice, finding: Finding, numbers: Numbers, settings: Settings
+) -> None:
+    if numbers.asked and numbers.total and numbers.asked > numbers.total:
+        times = -(-numbers.asked // numbers.total)
+        advice.fixes.append(
+            Fix(
+                f"This one tensor is larger than the whole GPU, so it must shrink more than {times - 1 or 1} "
+                "times over: check its shape for a very long sample or an unintended broadcast."
+            )
+        )
+    if finding.phase == "eval":
+        size = settings.number("eval_batch")
+        changes: Changes = {"eval_batch": max(1, (size or 2) // 2)}
+        advice.fixes.append(settings.fix("Evaluate in smaller batches", changes))
+        advice.fixes.append(
+            Fix("Evaluate under torch.no_grad(), and move outputs that you keep to the CPU.")
+        )
+        return
+    if smaller := smaller_batch(settings):
+        advice.fixes.append(smaller)
+    else:
+        advice.no_help.append("A smaller batch: it is already 1.")
+    if not settings.on("activation_checkpointing"):
+        advice.fixes.append(
+            settings.fix(
+                "Recompute activations in the backward pass", {"activation_checkpointing": ""}
+            )
+        )
+    if not smaller:
+        advice.fixes.append(
+            settings.fix("Shard weights and optimizer state over the GPUs", {"shard": ""})
+        )
+    if finding.advances > 2:
+        advice.explanation += (
+            " Earlier steps fitted, so either this batch was larger than those, or tensors are "
+            "being kept from step to step (a sum of losses without .item(), say)."
+        )
+
+
+def smaller_batch(settings: Settings) -> Fix | None:
+    tokens = settings.number("token_batch") if "fairseq" in settings.frameworks else None
+    size = tokens or settings.number("batch")
+    text = "Halve the batch on each GPU and accumulate twice as many, which keeps the total"
+    if size == 1:
+        return None
+    if not size:
+        flags = [flag for knob in ("batch", "accumulation") if (flag := settings.spell(knob, "N"))]  # type: ignore[arg-type]
+        return Fix(f"{text}: {' and '.join(flags)}." if flags else f"{text}.")
+    parts = next((parts for parts in (2, 3, 5, 7) if size % parts == 0), size)
+    if parts != 2:
+        text = f"Split the batch on each GPU in {parts} and accumulate the parts, which keeps the total"
+    changes: Changes = {"token_batch" if tokens else "batch": size // parts}
+    if settings.spell("accumulation"):
+        return settings.fix(
+            text, {**changes, "accumulation": (settings.number("accumulation") or 1) * parts}
+        )
+    return settings.fix(
+        "Use a smaller batch, which changes training unless you accumulate gradients", changes
+    )
+
+
+def _advise_on_state(advice: Advice, finding: Finding, stage: Stage, settings: Settings) -> None:
+    if parameters := settings.parameters:
+        advice.explanation += (
+            f" {format_count(parameters)} parameters take {format_size(4 * parameters)} in fp32, and "
+            f"{format_size(_ADAM_BYTES * parameters)} with gradients and Adam's two moments, on every "
+            "GPU unless they are sharded."
+        )
+        if "parameters" in settings.facts:
+            finding.before = [settings.facts["parameters"]]
+        if vocabulary := _implied_vocabulary(parameters, settings):
+            advice.fixes.append(
+                Fix(
+                    f"Check the vocabulary first: layers this wide account for few of these parameters, which "
+                    f"leaves an embedding of about {format_count(vocabulary)} words. If it was counted on text "
+                    "before BPE, rebuild it."
+                )
+            )
+    advice.fixes.append(
+        settings.fix("Shard weights and optimizer state over the GPUs (FSDP, ZeRO)", {"shard": ""})
+    )
+    if stage == "optimizer":
+        advice.fixes.append(
+            Fix("Keep less state: an 8-bit optimizer, Adafactor, or LoRA. These change training.")
+        )
+    else:
+        advice.fixes.append(
+            Fix("Load the weights in bf16 or quantised, and only onto this rank's own GPU.")
+        )
+    advice.no_help.append(
+        "A smaller batch, or more GPUs without sharding: this memory depends on neither."
+    )
+
+
+def _implied_vocabulary(parameters: int, settings: Settings) -> int | None:
+    width, layers = settings.number("width"), settings.number("layers")
+    if not (width and layers):
+        return None
+    # A transformer layer has about 12 * width^2 parameters.
+    words = (parameters - 12 * layers * width**2) // width
+    return words if words > _PLAUSIBLE_VOCABULARY and words * width > 0.9 * parameters else None
+
+
+CAUSES = [
+    Cause(
+        "gpu-oom",
+        _advise,
+        signs=[
+            Sign(r"(?:CUDA|HIP|XPU|NPU|MPS backend) out of memory(?:\.| \(|$)"),
+            Sign(r"(?i)(?:cuda|hip) (?:runtime |driver )?(?:error|failure).{0,12}out of memory"),
+            Sign(
+                r"Triton Error \[CUDA\]: out of memory|CUDA_ERROR_OUT_OF_MEMORY|cudaErrorMemoryAllocation"
+            ),
+            Sign(r"torch\.(?:cuda\.)?OutOfMemoryError\b"),
+            Sign(r"(?:CUBLAS|CUDNN|CUSOLVER|CUSPARSE)_STATUS_ALLOC_FAILED", likely=True),
+            Sign(r"Failed to CUDA [cm]alloc"),
+            Sign(
+                r"No available memory for the cache blocks|Free memory on device .{0,60} is less than desired"
+            ),
+            Sign(
+                r"CUBLAS_STATUS_NOT_INITIALIZED when calling `cublasCreate",
+                weight=Weight.SYMPTOM,
+                likely=True,
+            ),
+            Sign(r"Unable to find a valid cuDNN algorithm", weight=Weight.SYMPTOM, likely=True),
+        ],
+    )
+]

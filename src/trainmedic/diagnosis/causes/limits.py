@@ -1,0 +1,175 @@
+"""Something other than memory ran out: /dev/shm, disk, descriptors, threads."""
+
+import re
+import shlex
+from pathlib import PurePosixPath
+
+from ...events import SIGNALS
+from ...report import Fix
+from ..cause import Advice, Cause, Finding, Sign, Weight
+from ..run import Run
+from ..wording import during
+
+_NO_SPACE = r"No space left on device"
+
+
+def _fewer_workers(run: Run) -> Fix:
+    workers = run.settings.number("workers")
+    return run.settings.fix(
+        "Use fewer DataLoader workers", {"workers": workers // 2 if workers else 2}
+    )
+
+
+def _advise_on_shm(finding: Finding, run: Run) -> Advice:
+    advice = Advice(
+        f"shared memory (/dev/shm) ran out{during(finding.phase)}.",
+        "DataLoader workers pass every batch through it, NCCL keeps buffers in it, and a container "
+        "gets 64 MiB unless it asks for more.",
+        [
+            Fix(
+                "Enlarge it: docker run --shm-size=16g (or --ipc=host); under Kubernetes, mount an emptyDir with medium: Memory at /dev/shm."
+            )
+        ],
+        ["Freeing disk space: /dev/shm is in RAM."],
+        "df -h /dev/shm",
+    )
+    if "NCCL" not in finding.message.upper():
+        advice.fixes.append(
+            run.settings.fix("Until then, load data in the main process", {"workers": 0})
+        )
+    return advice
+
+
+def _advise_on_disk(finding: Finding, run: Run) -> Advice:
+    named = re.search(r"""['"](/[^'"]+|[A-Z]:\\[^'"]+)['"]""", finding.message)
+    saving = run.saved.path if run.saved and finding.phase == "save" else None
+    path = named[1] if named else saving
+    quota = "quota" in finding.message
+    where = f" that holds {path}" if path else ""
+    advice = Advice(
+        finding.says(
+            f"the {'quota on the ' if quota else ''}disk{where} is full{'' if path else during(finding.phase)}."
+        )
+    )
+    advice.fixes = finding.sign_fixes()
+    if path and path.startswith("/tmp"):
+        advice.fixes.append(Fix("Point TMPDIR at a larger disk, or clear out /tmp."))
+    elif path and ".cache" in path:
+        advice.fixes.append(
+            Fix("Move the cache to a larger disk, with HF_HOME, TORCH_HOME or XDG_CACHE_HOME.")
+        )
+    else:
+        advice.fixes.append(Fix("Free some space, or write to a larger disk."))
+    if finding.phase == "save":
+        advice.explanation = (
+            "The checkpoint that was being written is incomplete: resume from the one before it."
+        )
+        advice.fixes.append(
+            run.settings.fix("Keep fewer checkpoints (older ones get deleted)", {"keep": 2})
+        )
+    folder = shlex.quote(str(PurePosixPath(path).parent)) if path else "."
+    advice.confirm = "quota -s" if quota else f"df -h -- {folder}; df -i -- {folder}"
+    return advice
+
+
+def _advise_on_descriptors(finding: Finding, run: Run) -> Advice:
+    return Advice(
+        f"a process reached its limit of open files{during(finding.phase)}.",
+        "Each tensor that a DataLoader worker sends holds a descriptor for as long as it is kept.",
+        [
+            Fix("Raise the limit in the shell that starts the job.", 'ulimit -n "$(ulimit -Hn)"'),
+            Fix(
+                "If it comes back, copy (.clone()) what you keep from batches, or call "
+                'torch.multiprocessing.set_sharing_strategy("file_system").'
+            ),
+        ],
+        confirm="ulimit -n",
+    )
+
+
+def _advise_on_threads(finding: Finding, run: Run) -> Advice:
+    return Advice(
+        f"the job could not start another thread or process{during(finding.phase)}.",
+        "Every rank and DataLoader worker starts a pool of threads as large as the machine.",
+        [
+            Fix(
+                "Cap the pools in the shell that starts the job.",
+                "export OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 MKL_NUM_THREADS=1",
+            ),
+            _fewer_workers(run),
+            Fix("Raise the limit: ulimit -u, or a container's --pids-limit."),
+        ],
+        confirm="ulimit -u; cat /sys/fs/cgroup/pids.max",
+    )
+
+
+CAUSES = [
+    Cause(
+        "fd-limit",
+        _advise_on_descriptors,
+        signs=[Sign("Too many open files"), Sign(r"received 0 items of ancdata")],
+    ),
+    Cause(
+        "shm-exhausted",
+        _advise_on_shm,
+        signs=[
+            Sign(
+                r"insufficient shared memory|workers are out of shared memory|killed by signal: Bus error"
+            ),
+            Sign(
+                r"unable to (?:write to|mmap \d+ bytes from|resize) file </torch_(?!.*Cannot allocate)"
+            ),
+            Sign(r"unable to allocate shared memory"),
+            Sign(
+                rf"(?:/dev/shm|/torch_\d|/psm_).{{0,200}}{_NO_SPACE}|{_NO_SPACE}.{{0,12}}(?:/dev/shm|/psm_)"
+            ),
+            Sign(_NO_SPACE, within=r"SemLock|synchronize\.py|shared_memory\.py|_share_f"),
+            Sign(
+                r"Error while (?:creating|attaching to) shared memory segment|failed to extend /dev/shm"
+            ),
+            Sign(r"posix_fallocate failed : No space"),
+            Sign(r"unable to open shared memory object", weight=Weight.SYMPTOM, likely=True),
+        ],
+    ),
+    Cause(
+        "disk-full",
+        _advise_on_disk,
+        signs=[
+            Sign(_NO_SPACE),
+            Sign(
+                r"Disk quota exceeded|not enough space on the disk|Not enough disk space|kind: StorageFull"
+            ),
+            Sign(r"database or disk is full|No usable temporary directory"),
+            Sign(
+                r"\[Errno 27\] File too large",
+                "a file reached the limit on its size.",
+                "Raise ulimit -f, or save in shards.",
+            ),
+            Sign(
+                r"PytorchStreamWriter failed writing file",
+                "a checkpoint could not be written, most likely because the disk is full.",
+                likely=True,
+            ),
+            Sign(
+                r"unexpected pos \d+ vs \d+|basic_ios::clear: iostream error",
+                "a checkpoint could not be written, most likely because the disk is full.",
+                likely=True,
+            ),
+        ],
+        signals={SIGNALS["SIGXFSZ"]: Weight.CAUSE},
+        stops={"disk": Weight.CAUSE},
+    ),
+    Cause(
+        "thread-limit",
+        _advise_on_threads,
+        signs=[
+            Sign(
+                r"can't start new thread|pthread_create failed|Thread creation failed|OMP: Error #34"
+            ),
+            Sign(r"fork: (?:retry: )?Resource temporarily unavailable|failed to spawn thread"),
+            Sign(r"Resource temporarily unavailable", within=r"fork|subprocess\.py|spawn"),
+            Sign(r"ThreadPoolBuildError|what\(\): +Resource temporarily unavailable"),
+            Sign(r"^RuntimeError: Resource temporarily unavailable$", likely=True),
+        ],
+    ),
+]

@@ -1,0 +1,160 @@
+"""Nothing failed, or something did and the evidence does not say why."""
+
+from ...events import Event, JobEnded, ProcessEnded
+from ...report import Fix
+from ..cause import Advice, Cause, Finding, Sign, Weight
+from ..run import Run
+from ..wording import during, name_ranks
+
+_WATCH = (
+    "Run it under `trainmedic run --`, which sees each rank's exception and the kernel's kills."
+)
+
+
+def no_failure(run: Run) -> Finding:
+    """The verdict on a run with no finding."""
+    progress = run.progress
+    counted = max(
+        (seen.event for seen in run.counts.values()), key=lambda count: count.steps, default=None
+    )
+    proof: list[Event | None] = [counted or progress.last_finite or progress.last, run.finished]
+    last = run.end or run.phase_event or Event()
+    if not (run.alive or run.end or run.running):
+        return Finding(UNKNOWN, last, run.order, likely=True, phase=run.phase)
+    before = [event for event in proof if event and event is not last]
+    return Finding(
+        HEALTHY,
+        last,
+        run.order,
+        likely=not (run.end or run.finished),
+        phase="exit" if run.end else run.phase,
+        before=before,
+    )
+
+
+def _advise_on_healthy(finding: Finding, run: Run) -> Advice:
+    steps = max((seen.event.steps for seen in run.counts.values()), default=0)
+    if run.running:
+        return Advice("the job is running, and nothing has failed so far.")
+    if run.end:
+        return Advice(
+            f"the job finished{f' after {steps:,} optimizer step' + 's' * (steps != 1) if steps else ''}."
+        )
+    if run.finished or run.progress.reached_total:
+        return Advice("training finished.")
+    return Advice(
+        "nothing in this log shows a failure.",
+        "It does not show the end of training either. If the job has stopped, its standard error or the scheduler may say why.",
+    )
+
+
+def _advise_on_unknown(finding: Finding, run: Run) -> Advice:
+    event = finding.event
+    job = run.settings.facts.get("slurm_job")
+    confirm = (
+        f"sacct -j {job.value} -o JobID,State,ExitCode,MaxRSS"
+        if job
+        else "journalctl -k | grep -iE 'killed process|segfault|xid'"
+    )
+    who = name_ranks(finding.ranks, "a process")
+    if isinstance(event, JobEnded) and event.status is None and event.signal is None:
+        return Advice(
+            f"the record ends{during(finding.phase)}: trainmedic was killed, or the machine went down.",
+            "Memory was not near its limit at the last sample.",
+            [
+                Fix(
+                    "Look at the job's own output, and ask the scheduler or the container runtime why it ended."
+                )
+            ],
+            confirm=confirm,
+        )
+    if not run.findings:
+        return Advice(
+            "this log shows no failure, and no training either.",
+            fixes=[
+                Fix("Give the job's standard output and standard error together, for every node."),
+                Fix(_WATCH),
+            ],
+        )
+    status = getattr(event, "status", None) or (
+        run.first_failure.status if run.first_failure else None
+    )
+    if isinstance(event, ProcessEnded | JobEnded) and status:
+        advice = Advice(
+            f"{name_ranks(finding.ranks, 'the job')} exited with status {status}, and gave no reason."
+        )
+        advice.fixes.append(
+            Fix("Find its standard error, or the sys.exit call that ended it without a message.")
+        )
+    else:
+        advice = Advice(
+            finding.says(
+                f"{who} failed{during(finding.phase)}, and this log holds only the consequences."
+            )
+        )
+        advice.fixes += finding.sign_fixes() or [
+            Fix(
+                "Collect the logs of every rank and node, and the kernel's: the first to fail is not among these lines."
+            )
+        ]
+    if not run.supervised:
+        advice.fixes.append(Fix(_WATCH))
+    advice.confirm = confirm
+    return advice
+
+
+def _echo(pattern: str, says: str = "", fix: str = "", within: str = "") -> Sign:
+    return Sign(pattern, says, fix, Weight.ECHO, likely=True, within=within)
+
+
+HEALTHY = Cause("healthy", _advise_on_healthy)
+UNKNOWN = Cause(
+    "unknown",
+    _advise_on_unknown,
+    signs=[
+        _echo(
+            r"ChildFailedError|Process(?:Raised|Exited)Exception|^Exception: process \d+ terminated|^Exception: ?\s*(?:$|-- Process)"
+        ),
+        _echo(r"CalledProcessError: Command .{0,400}(?:python|torchrun|deepspeed|accelerate)"),
+        _echo(
+            r"Connection (?:closed by (?:remote )?peer|reset by peer)|Failed to recv, got 0 bytes|Socket closed",
+            "a rank lost a peer that had died, and that peer's log is not here.",
+        ),
+        _echo(
+            r"remote process exited or there was a network error|NCCL communicator was aborted|received errors while waiting"
+        ),
+        _echo(
+            r"^(?:torch\.distributed\.)?Dist(?:Backend|Network|Store)Error|^RuntimeError: NCCL [Ee]rror|ncclUnhandledCudaError"
+        ),
+        _echo(
+            r"^BrokenPipeError|^RuntimeError: Broken pipe|BrokenProcessPool|CUDA error: driver shutting down"
+        ),
+        _echo(
+            r"^(?:EOFError|ConnectionResetError|ConnectionRefusedError|FileNotFoundError|_?queue\.Empty)",
+            within=r"multiprocessing[/\\](?:connection|reduction|queues|resource_sharer)|queue\.py get",
+        ),
+        _echo(
+            r"DataLoader worker \(pid.{1,80}\) exited unexpectedly|Pin memory thread exited unexpectedly",
+            "a DataLoader worker died, and the log does not say how.",
+            "Run with no DataLoader workers, so that the failure shows in the main process.",
+        ),
+        _echo(
+            r"ray\.exceptions\.(?:RayActorError|Actor\w+Error|WorkerCrashedError|RayTaskError\(Actor)|A worker died or was killed|The actor died",
+            "a Ray worker died. The causes that Ray lists are only guesses.",
+            "Read that worker's log, and raylet.out, under /tmp/ray/session_latest/logs on its node.",
+        ),
+        _echo(
+            r"TrainingFailedError|FailedJobError|UncompletedJobError|EngineDeadError|Engine core initialization failed"
+        ),
+        _echo(
+            r"CUBLAS_STATUS_(?:EXECUTION_FAILED|INTERNAL_ERROR|NOT_INITIALIZED)|CUDNN_STATUS_(?:EXECUTION_FAILED|INTERNAL_ERROR|NOT_INITIALIZED|MAPPING_ERROR)",
+            "a CUDA library failed, which follows from a lack of GPU memory, a bad index or a mismatched installation alike.",
+            "Run again with CUDA_LAUNCH_BLOCKING=1, and watch nvidia-smi as it fails.",
+        ),
+        _echo(
+            r"terminate called after throwing|Kernel (?:died|Restarting)|The Kernel crashed|DeadKernelError"
+        ),
+    ],
+    noise_at_exit=True,
+)
+CAUSES = [UNKNOWN, HEALTHY]

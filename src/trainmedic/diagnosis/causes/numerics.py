@@ -1,0 +1,196 @@
+"""The numbers went wrong: a loss that is not finite, or an fp16 loss scale that fell to nothing."""
+
+from ...events import StepFinished, StepSkipped
+from ...report import Fix
+from ..cause import Advice, Cause, Finding, Sign, Weight
+from ..run import Run
+
+# fairseq gives up at 1e-4. Healthy runs are known to dip to 0.25 and recover.
+_HOPELESS_SCALE = 2e-3
+
+
+def _at(step: StepFinished) -> str:
+    if step.step is not None and step.bar is None:
+        return f" at step {step.step:,}" + (
+            f" of epoch {step.epoch:g}"
+            if step.epoch is not None and step.epoch.is_integer()
+            else ""
+        )
+    return f" in epoch {step.epoch:g}" if step.epoch is not None else ""
+
+
+def _detect_nonfinite(run: Run) -> Finding | None:
+    progress = run.progress
+    streak = progress.nonfinite
+    if not streak.exceeds(1):
+        # Trainer logs a NaN loss as 0.0. A loss that is learnt comes down gradually instead.
+        before = progress.last_finite
+        sudden = before is not None and (before.loss or 0) > 0.05 and progress.zero_loss.exceeds(3)
+        in_evaluation_too = run.evaluated is not None and run.evaluated.nonfinite
+        streak = (
+            progress.zero_loss
+            if in_evaluation_too or (sudden and "trainer" in run.settings.frameworks)
+            else streak
+        )
+        if streak is progress.nonfinite:
+            return _detect_skipped_for_nan(run)
+    if not (streak.first and streak.last) or (run.running and streak.length < 2):
+        return None
+    finding = Finding(NONFINITE_LOSS, streak.first.event, streak.first.order, phase="train")
+    finding.likely = streak.length < 2 or not streak.first.event.nonfinite
+    finding.before = [progress.last_finite] if progress.last_finite else []
+    finding.after = [streak.last.event] if streak.length > 1 else []
+    return finding
+
+
+def _detect_skipped_for_nan(run: Run) -> Finding | None:
+    progress, skips = run.progress, run.progress.skips
+    if not (skips.first and skips.last and skips.last.event.reason == "nonfinite"):
+        return None
+    nearly_all = progress.skipped >= 10 and progress.skipped > 5 * progress.advances
+    if not (skips.exceeds(10) or nearly_all):
+        return None
+    return Finding(
+        NONFINITE_LOSS,
+        skips.first.event,
+        skips.first.order,
+        likely=True,
+        phase="train",
+        after=[skips.last.event],
+    )
+
+
+def _half_precision_fix(run: Run) -> Fix:
+    return run.settings.fix(
+        "Use bf16 in place of fp16, which has fp32's range (Ampere GPUs or later)", {"bf16": ""}
+    )
+
+
+def _advise_on_nonfinite(finding: Finding, run: Run) -> Advice:
+    event, settings = finding.event, run.settings
+    if isinstance(event, StepFinished):
+        hidden = "" if event.nonfinite else ", which the log shows as 0.0"
+        summary = f"the loss became NaN or infinite{_at(event)}{hidden}, and did not recover."
+    elif isinstance(event, StepSkipped):
+        summary = "the gradients are NaN or infinite, so step after step is skipped."
+    else:
+        summary = "the loss or the model's output became NaN or infinite."
+    advice = Advice(
+        summary,
+        no_help=[
+            "Resuming from a checkpoint saved after that point: its weights are probably NaN too."
+        ],
+    )
+    if settings.on("fp16") or run.progress.overflows.first:
+        advice.fixes.append(Fix(_half_precision_fix(run).text))
+    if isinstance(event, StepFinished) and not run.progress.last_finite:
+        advice.explanation = "It was never finite, so this is not divergence."
+        advice.no_help = [
+            "A lower learning rate, if this was the first step: no update had been made."
+        ]
+        advice.fixes.append(
+            Fix(
+                "Check one batch in fp32, under torch.autograd.detect_anomaly(): NaN in the inputs or the loaded "
+                "weights, a sample whose labels are all ignored, or a log or a division at zero."
+            )
+        )
+        return advice
+    text = "Go back to a checkpoint from before it, with a lower learning rate"
+    try:
+        advice.fixes.append(
+            settings.fix(
+                text, {"learning_rate": f"{float(settings.value('learning_rate')) / 3:.2g}"}
+            )
+        )
+    except ValueError:
+        advice.fixes.append(Fix(f"{text}."))
+    if not settings.on("clip"):
+        advice.fixes.append(settings.fix("Clip the gradients", {"clip": 1.0}))
+    advice.fixes.append(
+        Fix(
+            "If it recurs at the same step, look at that batch, under torch.autograd.detect_anomaly()."
+        )
+    )
+    return advice
+
+
+def _detect_collapse(run: Run) -> Finding | None:
+    progress, overflows = run.progress, run.progress.overflows
+    if not (overflows.first and overflows.last) or progress.steps_since_skip > 3:
+        return None
+    scale = overflows.last.event.loss_scale or 0
+    unbroken = progress.skips.length if not progress.steps_since_skip else 0
+    hopeless = scale <= _HOPELESS_SCALE and overflows.length >= 3
+    at_the_floor = scale <= 1 and (
+        (unbroken >= 8 and progress.skips.exceeds(8)) or progress.same_scale >= 10
+    )
+    if not (hopeless or at_the_floor):
+        return None
+    return Finding(
+        LOSS_SCALE_COLLAPSE,
+        overflows.last.event,
+        overflows.first.order,
+        Weight.DECISIVE,
+        likely=not hopeless,
+        phase="train",
+        before=[overflows.first.event],
+    )
+
+
+def _advise_on_collapse(finding: Finding, run: Run) -> Advice:
+    last = run.progress.overflows.last
+    fell = f" fell to {last.event.loss_scale:g}" if last else " fell to its minimum"
+    return Advice(
+        f"the fp16 loss scale{fell}, and gradients still overflow, so every step is skipped.",
+        "When no scale is small enough, the overflow is in the forward pass: some activation exceeds 65,504, or is NaN.",
+        [
+            Fix(_half_precision_fix(run).text),
+            Fix(
+                "On an older GPU, run the layer that overflows (attention scores, norms, the loss) in fp32."
+            ),
+        ],
+        ["A lower minimum scale, or a lower learning rate from here on: no update is being made."],
+    )
+
+
+NONFINITE_LOSS = Cause(
+    "nonfinite-loss",
+    _advise_on_nonfinite,
+    signs=[
+        Sign(
+            r"(?i)\bloss(?:es)? (?:is|was|became|becomes|went|has become|contains?) (?:an? )?(?:nan|inf|infinite|not finite|non-finite)\b"
+        ),
+        Sign(
+            r"(?i)\b(?:nan|non-finite|infinite)(?: or inf| values?)? (?:loss|gradients?)\b(?! ?[:=] ?0)",
+            often_handled=True,
+        ),
+        Sign(
+            r"(?i)\bnans?(?: or inf|/inf| values?)? (?:\w+ )?(?:detected|encountered|found) in .{0,20}(?:loss|grad)"
+        ),
+        Sign(
+            r"(?i)\bnan loss (?:detected|encountered)|(?:detected|encountered|found|got) (?:a )?nan loss"
+        ),
+        Sign(
+            r"Training has diverged|gradients are Nan/Inf|returned nan values in its|norm is not finite on at least"
+        ),
+        Sign(r"found (?:NaN|Inf) in local|Monitored metric \S*loss\S* = \S+ is not finite"),
+        Sign(r"for gradients from `parameters` is non-finite|loss become infinite or NaN"),
+        Sign(
+            r"(?i)^(?:FloatingPoint|Assertion|Value|Runtime)?(?:Error|Exception): .{0,60}(?:loss.{0,40}\bnan\b|\bnan\b.{0,40}loss)",
+            often_handled=True,
+        ),
+        Sign(
+            r"^AssertionError", within=r"assert .*(?:isnan|isfinite)\(.*loss.*$", often_handled=True
+        ),
+    ],
+    detect=_detect_nonfinite,
+)
+LOSS_SCALE_COLLAPSE = Cause(
+    "loss-scale-collapse",
+    _advise_on_collapse,
+    signs=[
+        Sign(r"Minimum loss scale reached|loss scale already at minimum", weight=Weight.DECISIVE)
+    ],
+    detect=_detect_collapse,
+)
+CAUSES = [LOSS_SCALE_COLLAPSE, NONFINITE_LOSS]

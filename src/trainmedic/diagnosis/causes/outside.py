@@ -1,0 +1,192 @@
+"""Nothing was wrong with the job: a scheduler or a person ended it."""
+
+import re
+
+from ...events import SIGNALS, JobStopped, signal_name
+from ...report import Fix
+from ..cause import Advice, Cause, Finding, Sign, Weight
+from ..run import Run
+from ..wording import during, name_ranks
+
+
+def _carry_on(run: Run) -> Fix:
+    path = run.saved.path if run.saved else None
+    if not run.saved:
+        flag = run.settings.spell("save_interval", "N")
+        return Fix(
+            f"The log shows no checkpoint. Save at intervals{f' ({flag})' if flag else ''}, so that the next run can resume."
+        )
+    flag = run.settings.spell("resume", path or "CHECKPOINT")
+    return Fix(
+        f"Resume from the last whole checkpoint{f': {flag}' if flag else f', {path}' if path else ''}."
+    )
+
+
+def _how_far(run: Run) -> str:
+    last = run.progress.last
+    if not (last and last.step and last.total and last.step < last.total and last.epoch is None):
+        return ""
+    return f"It had done {last.step:,} of {last.total:,} steps ({last.step / last.total:.0%})."
+
+
+def _advise_on_time_limit(finding: Finding, run: Run) -> Advice:
+    ways = {
+        "slurm": "#SBATCH --time",
+        "submitit": "timeout_min",
+        "lsf": "bsub -W",
+        "pbs": "#PBS -l walltime",
+        "kubernetes": "activeDeadlineSeconds",
+    }
+    way = next((f": {way}" for name, way in ways.items() if name in run.settings.frameworks), "")
+    return Advice(
+        f"the job reached its time limit{during(finding.phase)}.",
+        _how_far(run),
+        [_carry_on(run), Fix(f"Ask for more time{way}.")],
+    )
+
+
+def _advise_on_preemption(finding: Finding, run: Run) -> Advice:
+    fixes = [_carry_on(run)]
+    if run.settings.frameworks & {"slurm", "submitit"}:
+        fixes.append(
+            Fix("Let Slurm restart it, and keep its log: #SBATCH --requeue --open-mode=append.")
+        )
+    return Advice(
+        f"the scheduler took the job's machine back{during(finding.phase)}.", _how_far(run), fixes
+    )
+
+
+def _signal_of(finding: Finding, run: Run) -> int | None:
+    if "KeyboardInterrupt" in finding.event.text:
+        return SIGNALS["SIGINT"]
+    named = re.search(
+        r"SIG[A-Z]+\d?|signal:? (\d+|Terminated|Hangup)|(\d+) death signal", finding.message
+    )
+    if not named:
+        return getattr(finding.event, "signal", None) or (run.signal.signal if run.signal else None)
+    word = named[1] or named[2] or named[0]
+    return int(word) if word.isdigit() else {**SIGNALS, "Terminated": 15, "Hangup": 1}.get(word)
+
+
+def _advise_on_signal(finding: Finding, run: Run) -> Advice:
+    signal, when = _signal_of(finding, run), during(finding.phase)
+    job = run.settings.facts.get("slurm_job")
+    if isinstance(finding.event, JobStopped):
+        confirm = f"sacct -j {job.value} -X -o State%40" if job else None
+        return Advice(
+            f"someone cancelled the job{when}.",
+            _how_far(run),
+            [_carry_on(run)],
+            confirm=confirm,
+            retryable=False,
+        )
+    if signal == SIGNALS["SIGINT"]:
+        return Advice(
+            f"the job was interrupted (Ctrl-C){when}.",
+            _how_far(run),
+            [_carry_on(run)],
+            retryable=False,
+        )
+    if signal == SIGNALS["SIGHUP"]:
+        return Advice(
+            f"the job's terminal closed (SIGHUP){when}.",
+            fixes=[Fix("Start it inside tmux or screen, or with setsid."), _carry_on(run)],
+            no_help=["nohup: torchrun installs its own handler for SIGHUP."]
+            if run.distributed
+            else [],
+        )
+    name = signal_name(signal) if signal else "a signal"
+    return Advice(
+        f"{name_ranks(finding.ranks, 'the job')} was ended from outside by {name}{when}.",
+        "It was not for lack of memory."
+        if finding.after and signal == SIGNALS["SIGKILL"]
+        else _how_far(run),
+        [
+            Fix(
+                "Find who sent it: a scheduler, a container's shutdown, a script's timeout or pkill, or a person."
+            ),
+            _carry_on(run),
+        ],
+    )
+
+
+def _review_signal(finding: Finding, run: Run) -> Finding | None:
+    if run.signal and not finding.error:
+        finding.weight, finding.likely = max(finding.weight, Weight.DEATH), False
+        return finding
+    # Launchers and srun end the survivors of a failure with the same signals.
+    failed_first = any(
+        other.fatal
+        and other.order < finding.order
+        and not other.cause.from_outside
+        and (other.weight > Weight.ECHO or not other.error)
+        for other in run.findings.values()
+    )
+    if failed_first and not finding.error:
+        return None
+    if finding.error:
+        finding.ranks = set()
+    return finding
+
+
+def _detect_signal(run: Run) -> Finding | None:
+    """A job that handles the signal says nothing of it, and returns what it likes."""
+    if not (run.signal and run.end and run.end.status and run.signal.signal in _ENDING_SIGNALS):
+        return None
+    if (run.end.time or 0) - (run.signal.time or 0) > 120:
+        return None
+    return Finding(EXTERNAL_SIGNAL, run.signal, run.signal_order, Weight.DEATH, phase=run.phase)
+
+
+_ENDING_SIGNALS = [SIGNALS[name] for name in ("SIGHUP", "SIGINT", "SIGQUIT", "SIGTERM")]
+_OTHER_SIGNALS = [SIGNALS[name] for name in ("SIGUSR1", "SIGUSR2", "SIGALRM")]
+
+EXTERNAL_SIGNAL = Cause(
+    "external-signal",
+    _advise_on_signal,
+    signs=[
+        Sign(
+            r"Received (?:Signals\.)?\w+ death signal|SignalException: Process \d+ got signal",
+            weight=Weight.DEATH,
+        ),
+        Sign(r"^KeyboardInterrupt\b|Detected KeyboardInterrupt", weight=Weight.DEATH),
+        Sign(
+            r"Main process received SIG|Received SIGTERM: |exiting program after receiving SIGTERM|SIGTERMException",
+            weight=Weight.DEATH,
+        ),
+        Sign(
+            r"is killed by signal: (?:Terminated|Hangup|Interrupt)",
+            weight=Weight.SYMPTOM,
+            likely=True,
+        ),
+    ],
+    signals=dict.fromkeys(_ENDING_SIGNALS + _OTHER_SIGNALS, Weight.DEATH),
+    stops={"cancelled": Weight.DEATH},
+    detect=_detect_signal,
+    review=_review_signal,
+    retryable=True,
+    from_outside=True,
+)
+CAUSES = [
+    Cause(
+        "time-limit",
+        _advise_on_time_limit,
+        signals={SIGNALS["SIGXCPU"]: Weight.CAUSE},
+        stops={"time-limit": Weight.CAUSE},
+        retryable=True,
+        from_outside=True,
+    ),
+    Cause(
+        "preempted",
+        _advise_on_preemption,
+        signs=[
+            Sign(
+                r"(?i)\b(?:job|instance|pod|vm|cluster) (?:was|has been|is being|is) (?:preempted|reclaimed)|spot instance (?:interruption|termination) notice"
+            )
+        ],
+        stops={"preempted": Weight.CAUSE},
+        retryable=True,
+        from_outside=True,
+    ),
+    EXTERNAL_SIGNAL,
+]

@@ -1,0 +1,228 @@
+"""The job is alive and gets nowhere: it loops at one step, or waits for a rank that never comes."""
+
+from ...events import Event, Resumed, StepsCounted, StepSkipped
+from ...report import Fix
+from ..cause import Advice, Cause, Finding, Sign, Weight
+from ..run import Run
+from ..wording import name_ranks
+from .gpu_memory import smaller_batch
+
+# Halving from 2**32, the highest initial scale in use, takes 32 skipped steps to reach 1.
+_MORE_THAN_A_SCALE_SEARCH = 50
+
+
+def _detect_livelock(run: Run) -> Finding | None:
+    for detect in (_cycles, _skips, _repeated_lines, _counted_skips, _repeated_resumes):
+        if finding := detect(run):
+            finding.phase = "train"
+            return finding
+    return None
+
+
+def _cycles(run: Run) -> Finding | None:
+    cycles, skips = run.progress.cycles, run.progress.skips
+    if not (cycles.first and cycles.last) or cycles.length < (3 if skips.length >= 2 else 6):
+        return None
+    between: list[Event] = [skips.last.event] if skips.last else []
+    return Finding(
+        LIVELOCK, cycles.last.event, cycles.first.order, before=[cycles.first.event, *between]
+    )
+
+
+def _skips(run: Run) -> Finding | None:
+    progress, skips = run.progress, run.progress.skips
+    if not (skips.first and skips.last) or progress.steps_since_skip > 1:
+        return None
+    out_of_memory = (
+        skips.last.event.reason == "oom"
+        and skips.exceeds(5)
+        and (not progress.advances or skips.length >= 20)
+    )
+    scale_is_stuck = progress.same_scale >= 20 and skips.exceeds(20)
+    if not (out_of_memory or scale_is_stuck):
+        return None
+    return Finding(
+        LIVELOCK, skips.last.event, skips.first.order, likely=True, before=[skips.first.event]
+    )
+
+
+def _repeated_lines(run: Run) -> Finding | None:
+    """Ranks and accumulation repeat a step too, so the measure is this job's own earlier steps."""
+    repeats, usual = run.progress.repeats, run.progress.fewest_lines_a_step
+    if not (repeats.first and repeats.last and usual) or run.finished:
+        return None
+    lines = (repeats.last.event.line or 0) - (repeats.first.event.line or 0)
+    if (
+        repeats.length < max(8, 4 * repeats.longest_survived)
+        or lines < 7 * usual
+        or run.progress.advances < 3
+    ):
+        return None
+    return Finding(
+        LIVELOCK, repeats.last.event, repeats.first.order, likely=True, before=[repeats.first.event]
+    )
+
+
+def _counted_skips(run: Run) -> Finding | None:
+    stuck = (
+        seen
+        for seen in run.counts.values()
+        if seen.event.skipped_in_a_row > _MORE_THAN_A_SCALE_SEARCH
+    )
+    return next((Finding(LIVELOCK, seen.event, seen.order) for seen in stuck), None)
+
+
+def _repeated_resumes(run: Run) -> Finding | None:
+    earlier = run.history.resumes_at_one_step
+    if (
+        len(earlier) < 2
+        or not run.resumed
+        or run.resumed.event.step != earlier[0].step
+        or run.finished
+    ):
+        return None
+    if run.saved or run.advances > 2 * max(1, run.history.most_advances):
+        return None
+    return Finding(
+        LIVELOCK, run.resumed.event, run.order, Weight.SYMPTOM, likely=True, before=[*earlier[-2:]]
+    )
+
+
+def _advise_on_livelock(finding: Finding, run: Run) -> Advice:
+    event, settings, skip = finding.event, run.settings, run.progress.skips.last
+    if isinstance(event, Resumed):
+        return Advice(
+            f"run after run resumes from step {event.step:,} and ends before it saves.",
+            fixes=[Fix("Save more often than a run lasts, or give each run more time.")],
+        )
+    if isinstance(event, StepSkipped) and event.reason == "oom":
+        return Advice(
+            "every batch runs out of GPU memory and is skipped, so no update lands.",
+            fixes=[
+                smaller_batch(settings)
+                or settings.fix("Recompute activations", {"activation_checkpointing": ""})
+            ],
+            no_help=["Waiting: the next batch is no smaller."],
+        )
+    if isinstance(event, StepSkipped | StepsCounted):
+        advice = Advice("every step overflows and is skipped, so no update lands.")
+    else:
+        step = getattr(event, "step", 0)
+        again = "validates or saves" if run.progress.cycles.length > 1 else "reports"
+        advice = Advice(f"the job {again} again and again at step {step:,}, and no update lands.")
+        if not skip:
+            advice.fixes = [
+                Fix(
+                    "Find why the step counter stands still: an update that is always skipped, or a `continue` before the counter is raised."
+                )
+            ]
+            return advice
+        advice.explanation = (
+            "A skipped update leaves the step on a multiple of the save interval, so each skipped batch "
+            "sets off another validation and save. "
+        )
+    if skip and run.progress.same_scale > 1:
+        advice.explanation += (
+            f"The loss scale stays at {skip.event.loss_scale:g}, so the next batch overflows too."
+        )
+    if settings.on("scale_tolerance") or (
+        "fairseq" in settings.frameworks and run.progress.same_scale > 1
+    ):
+        option = settings.options.get("scale_tolerance")
+        name = option.name if option and option.name.startswith("--") else "--fp16-scale-tolerance"
+        advice.fixes.append(
+            Fix(
+                f"Drop {name} (its default is 0), so that the scale halves at each overflow.",
+                settings.fix("", {"scale_tolerance": 0}).command,
+            )
+        )
+        advice.fixes.append(
+            Fix(
+                "Or restart from the checkpoint of the stuck step, which resets the overflow counters."
+            )
+        )
+    else:
+        advice.fixes.append(
+            Fix("Let the loss scale fall after an overflow, or use bf16, which needs no scale.")
+        )
+    advice.explanation = advice.explanation.strip()
+    advice.no_help.append("Waiting, or a lower learning rate: the weights are not changing.")
+    return advice
+
+
+def _detect_hang(run: Run) -> Finding | None:
+    if not run.heard or run.running or (run.end and run.end.status == 0):
+        return None
+    if any(
+        other.fatal and not other.cause.from_outside and other.error
+        for other in run.findings.values()
+    ):
+        return None
+    event = run.heard.event
+    heard, expected = _attendance(run)
+    # Half of them may simply be one node's, in that node's own log.
+    enough = event.waiting or (event.ranks is not None and heard > expected / 2)
+    if not (enough and 0 < heard < expected):
+        return None
+    present = run.ranks_waiting if event.waiting else set(event.ranks or ())
+    absent = set(range(expected)) - present if len(present) == heard else set()
+    return Finding(
+        HANG, event, run.heard.order, Weight.WAIT, likely=True, phase="startup", ranks=absent
+    )
+
+
+def _attendance(run: Run) -> tuple[int, int]:
+    assert run.heard
+    event = run.heard.event
+    return event.heard or len(run.ranks_waiting), event.expected or run.settings.world_size or 0
+
+
+def _advise_on_hang(finding: Finding, run: Run) -> Advice:
+    if finding.sign:
+        return Advice(finding.says("the job stopped making progress."), fixes=finding.sign_fixes())
+    heard, expected = _attendance(run)
+    absent = name_ranks(
+        finding.ranks, "the missing rank" if expected - heard == 1 else "the missing ranks"
+    )
+    return Advice(
+        f"only {heard} of {expected} ranks got this far, and they wait for {absent}.",
+        "Ranks that wait in a collective show 100% use. The idle GPU is the one to look at.",
+        [
+            Fix(
+                f"See where {absent} stopped: py-spy dump --pid PID, on the process whose GPU is idle."
+            ),
+            Fix(
+                f"If there is no such process, check that the launcher starts {expected} and that each GPU works alone."
+            ),
+        ],
+        ["A longer timeout or NCCL settings: the others are only waiting."],
+    )
+
+
+LIVELOCK = Cause("livelock", _advise_on_livelock, detect=_detect_livelock)
+HANG = Cause(
+    "hang",
+    _advise_on_hang,
+    signs=[
+        Sign(
+            r"watchdog got stuck for \d+ seconds",
+            "a CUDA call or the GIL blocked a rank for minutes.",
+            "Take stacks of every rank with py-spy dump while it is stuck.",
+            Weight.WAIT,
+        ),
+        Sign(
+            r"DataLoader timed out after",
+            "a DataLoader worker delivered nothing in time.",
+            "Run with no workers to see which sample or read blocks.",
+        ),
+        Sign(
+            r"Killing job for not making progress",
+            "a rank made no progress until its watchdog ended it.",
+            "Take stacks of every rank with py-spy dump while it is stuck.",
+            Weight.DEATH,
+        ),
+    ],
+    detect=_detect_hang,
+    retryable=True,
+)
+CAUSES = [LIVELOCK, HANG]

@@ -1,0 +1,83 @@
+"""Turns errors and endings into findings, by the signs that each cause declares."""
+
+import re
+from collections.abc import Hashable
+from functools import cache
+
+from ..events import ErrorRaised, Event, JobEnded, JobStopped, ProcessEnded
+from ..patterns import PatternSet
+from .cause import Cause, Finding, Sign, Weight
+from .causes import CAUSES
+from .frames import as_text
+from .run import Run
+
+# Helpers whose threads and exit handlers fail without harm to training.
+_BYSTANDERS = r"wandb|tensorboard|mlflow|tqdm|sentry|atexit|_run_finalizers|weakref\.py|__del__"
+_INSIDE_A_COLLECTIVE = r"distributed_c10d\.py \w+ work"
+
+
+@cache
+def _signs() -> PatternSet[tuple[Cause, Sign]]:
+    return PatternSet(
+        (sign.pattern, (cause, sign)) for cause in CAUSES.values() for sign in cause.signs
+    )
+
+
+def classify(event: Event, run: Run) -> tuple[Finding, Hashable] | None:
+    """The finding that an event amounts to, and a key that equal findings share."""
+    finding = None
+    if isinstance(event, ErrorRaised):
+        finding = _of_error(event, run)
+    elif isinstance(event, JobStopped):
+        cause = next(cause for cause in CAUSES.values() if event.reason in cause.stops)
+        finding = Finding(cause, event, run.order, cause.stops[event.reason])
+    elif isinstance(event, ProcessEnded | JobEnded):
+        finding = _of_ending(event, run)
+    if not finding:
+        return None
+    if event.rank is not None and finding.weight not in (Weight.ECHO, Weight.WAIT):
+        finding.ranks.add(event.rank)
+    if error := finding.error:
+        return finding, (finding.cause.name, finding.sign or error.kind)
+    return finding, (finding.cause.name, type(event), getattr(event, "signal", None))
+
+
+def _of_ending(event: ProcessEnded | JobEnded, run: Run) -> Finding | None:
+    if event.status == 0:
+        return None
+    if event.signal and event.pid not in run.ended_by_launcher:
+        for cause in CAUSES.values():
+            if event.signal in cause.signals:
+                return Finding(cause, event, run.order, cause.signals[event.signal], likely=True)
+    return Finding(CAUSES["unknown"], event, run.order, Weight.ECHO, likely=True)
+
+
+def _of_error(error: ErrorRaised, run: Run) -> Finding | None:
+    if error.fate == "ignored":
+        return None
+    # Under the probe, which reports uncaught errors itself, a printed one may have been caught.
+    fatal = error.fate == "uncaught" and (error.pid is not None or not run.probed)
+    frames = as_text(error.frames)
+    text = f"{error.kind}: {error.message}" if error.kind else error.message
+    # A terminal wraps a message anywhere, in the middle of a word too.
+    readings = dict.fromkeys([text, text.replace("\n", " "), text.replace("\n", "")])
+    matches = [
+        (cause, sign, match)
+        for reading in readings
+        for (cause, sign), match in _signs().matches(reading)
+        if (not sign.within or re.search(sign.within, frames))
+        and (error.kind or not sign.often_handled)
+    ]
+    if matches:
+        cause, sign, match = max(
+            matches, key=lambda found: (found[1].weight, bool(found[1].within))
+        )
+        if "Watchdog caught" in text:
+            run.timeouts.append(error)
+        return Finding(
+            cause, error, run.order, sign.weight, sign.likely, fatal, sign=sign, match=match
+        )
+    if not error.kind or (not fatal and re.search(_BYSTANDERS, frames[-400:])):
+        return None
+    weight = Weight.SYMPTOM if re.search(_INSIDE_A_COLLECTIVE, frames[-300:]) else Weight.CAUSE
+    return Finding(CAUSES["user-exception"], error, run.order, weight, not fatal, fatal)

@@ -1,0 +1,60 @@
+"""What a traceback's frames tell: whose code failed, and in which phase."""
+
+import re
+from collections.abc import Sequence
+
+from ..events import Frame, Phase
+from ..frameworks import FRAMEWORKS
+
+_PACKAGES = "|".join(package for framework in FRAMEWORKS.values() for package in framework.packages)
+_LIBRARY = r"(?i)(?:site|dist)-packages|[/\\]lib(?:64)?[/\\]python\d|[/\\]Lib[/\\]|^<(?!ipython|stdin)|\.pyx$"
+# A framework that is run from a checkout, and so is not under site-packages.
+_FRAMEWORK = rf"(?:^|[/\\])(?:{_PACKAGES})[/\\]|[/\\]bin[/\\][\w-]+$"
+_PHASES: list[tuple[Phase, str]] = [
+    ("save", r"(?:^|_)(?:save|dump)(?:_(?!for_backward)|$)"),
+    (
+        "load",
+        r"load_state|load_(?:\w+_)?(?:checkpoint|ckpt|pretrained|weights|model)|from_pretrained"
+        r"|^_?(?:legacy_)?load serialization|resume|^_?restore",
+    ),
+    ("eval", r"(?:^|_)(?:eval|evaluate|evaluation|validate|validation|val|test|predict)(?:_|$| )"),
+    (
+        "train",
+        r"backward|train(?:ing)?_(?:step|batch|epoch|one|iter)|^(?:optimizer_)?step |^forward ",
+    ),
+    (
+        "startup",
+        r"^(?:__init__|init_process_group|initialize|parse_args\w*|_find_and_load|rendezvous|setup) ",
+    ),
+]
+
+
+def users_frame(frames: Sequence[Frame]) -> Frame | None:
+    """The innermost frame that is not a library's."""
+    own = [frame for frame in frames if not re.search(_LIBRARY, frame.file)]
+    unshared = [frame for frame in own if not re.search(_FRAMEWORK, frame.file)]
+    return (unshared or own or [None])[-1]
+
+
+def describe(frame: Frame) -> str:
+    place = frame.file if frame.line is None else f"{frame.file}:{frame.line}"
+    return f"{place} in {frame.function}" if frame.function else place
+
+
+def as_text(frames: Sequence[Frame]) -> str:
+    return "\n".join(f"{frame.file} {frame.function} {frame.code}" for frame in frames)
+
+
+def phase_of(frames: Sequence[Frame]) -> Phase | None:
+    names = [f"{frame.function} {_module(frame)}" for frame in frames]
+    names += [frame.function for frame in frames]
+    if frames and "torch.load(" in frames[-1].code:
+        return "load"
+    return next(
+        (phase for phase, pattern in _PHASES if any(re.search(pattern, name) for name in names)),
+        None,
+    )
+
+
+def _module(frame: Frame) -> str:
+    return re.split(r"[/\\]", frame.file)[-1]

@@ -1,0 +1,96 @@
+"""The one place where causes outrank symptoms."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from .cause import Finding, Weight
+from .causes import CAUSES
+from .run import Run
+
+# Step lines after an error that show the job to have survived it. Fewer may come from ranks that
+# had not yet noticed.
+_WENT_ON = 2
+
+
+def standing(run: Run) -> list[Finding]:
+    """The findings that may explain how the run ended, in the order that they happened."""
+    findings = [finding for finding in run.findings.values() if not survived(finding, run)]
+    detected = (cause.detect(run) for cause in CAUSES.values() if cause.detect)
+    findings += (replace(finding, silent=True) for finding in detected if finding)
+    reviewed = (
+        finding.cause.review(replace(finding), run) if finding.cause.review else finding
+        for finding in findings
+    )
+    return sorted(filter(None, reviewed), key=lambda finding: finding.order)
+
+
+def survived(finding: Finding, run: Run) -> bool:
+    steps_since = run.advances - finding.advances
+    went_on = steps_since >= _WENT_ON
+    returned_zero = run.end is not None and run.end.status == 0
+    if finding.fatal:
+        if not finding.error:
+            return went_on and bool(run.finished or returned_zero)
+        if returned_zero and run.torch_pids and finding.error.pid not in (None, *run.torch_pids):
+            return True  # some helper of the job's, which did without it
+        if run.closed or finding.error.pid is not None:
+            return went_on and bool(run.finished or returned_zero)
+        # An uncaught error ends its process. If steps go on, that process was not the trainer,
+        # or the script printed the traceback itself.
+        if (
+            finding.weight == Weight.CAUSE
+            and finding.sign
+            and finding.advances
+            and not finding.sign.often_handled
+        ):
+            return (went_on and bool(run.finished)) or (finding.outlived and steps_since > 0)
+        return went_on
+    if went_on or (finding.outlived and not run.failed):
+        return True
+    if run.running or (
+        returned_zero and (finding.doubtful or not (finding.error and finding.error.kind))
+    ):
+        return True
+    if run.failed:
+        return False
+    done = run.finished or run.progress.reached_total
+    harmless = finding.doubtful or finding.cause.noise_at_exit
+    return harmless and bool(done or run.signs_of_life > finding.signs_of_life)
+
+
+def decide(findings: Sequence[Finding]) -> Finding | None:
+    if decisive := [finding for finding in findings if finding.weight == Weight.DECISIVE]:
+        return decisive[0]
+    firm = [
+        finding for finding in findings if finding.weight >= Weight.WAIT and not finding.doubtful
+    ]
+    winner = _first_to_fail(firm) if firm else None
+    if winner and winner.weight > Weight.WAIT:
+        return winner
+    # An error that might have been handled was not, if other ranks then waited in vain.
+    doubtful = [
+        finding
+        for finding in findings
+        if finding.doubtful
+        and finding.weight >= Weight.WAIT
+        and (not winner or finding.order < winner.order)
+    ]
+    if doubtful:
+        return next((finding for finding in reversed(doubtful) if finding.sign), doubtful[-1])
+    return winner or max(findings, key=lambda finding: finding.weight, default=None)
+
+
+def _first_to_fail(firm: Sequence[Finding]) -> Finding:
+    first = firm[0]
+    if first.weight == Weight.CAUSE:
+        return first
+    # A death or a timeout says that something failed, and a later message may say what. A later
+    # exception that names no cause is fallout, and so is the scheduler's clearing up.
+    named = (
+        finding
+        for finding in firm
+        if finding.weight == Weight.CAUSE
+        and (finding.sign or not finding.error)
+        and finding.cause.from_outside == first.cause.from_outside
+    )
+    return next(named, first)

@@ -1,0 +1,50 @@
+"""Phrases that many causes share."""
+
+from collections.abc import Collection
+from itertools import groupby
+
+from ..events import Phase
+
+_DURING: dict[Phase, str] = {
+    "startup": " during start-up",
+    "load": " while loading a checkpoint",
+    "train": " during training",
+    "eval": " during evaluation",
+    "save": " while saving a checkpoint",
+    "exit": " after training had finished",
+    "unknown": "",
+}
+_MOST_RANGES = 6
+
+
+def during(phase: Phase) -> str:
+    return _DURING[phase]
+
+
+def name_ranks(ranks: Collection[int], otherwise: str = "a process") -> str:
+    """`rank 1`, or `ranks 0-3, 5`."""
+    if not ranks:
+        return otherwise
+    runs = [
+        [rank for _, rank in run]
+        for _, run in groupby(enumerate(sorted(ranks)), lambda pair: pair[1] - pair[0])
+    ]
+    ranges = [str(run[0]) if len(run) == 1 else f"{run[0]}-{run[-1]}" for run in runs]
+    more = ", ..." if len(ranges) > _MOST_RANGES else ""
+    return f"rank{'s' if len(ranks) > 1 else ''} {', '.join(ranges[:_MOST_RANGES])}{more}"
+
+
+def capitalised(text: str) -> str:
+    return text[:1].upper() + text[1:]
+
+
+def shorten(text: str, width: int, around: int = 0) -> str:
+    """At most about `width` characters, whole words only, that include the offset `around`."""
+    if len(text) <= width:
+        return text
+    start = 0 if around < width // 2 else text.rfind(" ", 0, around - width // 8) + 1
+    if around - start > width // 2:
+        start = around
+    end = text.rfind(" ", start + width // 2, start + width)
+    end = len(text) if len(text) - start <= width else end if end > 0 else start + width
+    return ("... " if start else "") + text[start:end] + (" ..." if end < len(text) else "")

@@ -1,0 +1,94 @@
+"""What a process reports as it exits. sys.excepthook stays the job's own."""
+
+from __future__ import annotations
+
+import sys
+
+from . import channel, hooks
+
+_LONGEST_MESSAGE = 1200
+_MOST_FRAMES = 24
+
+
+def report() -> None:
+    for part in (hooks.report_counts, _report_exception, _report_gpu_memory):
+        hooks.guarded(part)
+
+
+def _report_exception() -> None:
+    # The interpreter leaves an uncaught exception here. So does a prompt, which lives on.
+    error = getattr(sys, "last_value", None)
+    if not isinstance(error, BaseException) or hasattr(sys, "ps1") or "pytest" in sys.modules:
+        return
+    _report_failed_rank(error)
+    earlier = error.__cause__ or (None if error.__suppress_context__ else error.__context__)
+    if earlier:
+        _send_error(earlier, chained=False)
+    _send_error(error, chained=earlier is not None)
+
+
+def _report_failed_rank(error: BaseException) -> None:
+    """A launcher's exception says how its first rank ended, even where its output goes to a file."""
+    if type(error).__name__ == "ChildFailedError":
+        rank, failure = error.get_first_failure()  # type: ignore[attr-defined]
+        pid, code = failure.pid, failure.exitcode
+    elif type(error).__name__ == "ProcessExitedException":
+        rank, pid, code = (getattr(error, name) for name in ("error_index", "pid", "exit_code"))
+    else:
+        return
+    ending = {"signal": -code} if code < 0 else {"status": code}
+    text = f"rank {rank} (pid {pid}) failed first, with exit code {code}"
+    channel.send(
+        "ProcessEnded", source="launcher", text=text, rank=rank, pid=pid, first=True, **ending
+    )
+
+
+def _send_error(error: BaseException, chained: bool) -> None:
+    import traceback
+
+    kind = type(error)
+    name = (
+        kind.__qualname__
+        if kind.__module__ in ("builtins", "__main__")
+        else f"{kind.__module__}.{kind.__qualname__}"
+    )
+    message = _clip(str(error), _LONGEST_MESSAGE)
+    frames = [
+        {
+            "file": _clip(frame.filename, 300),
+            "line": frame.lineno,
+            "function": frame.name,
+            "code": _clip(frame.line or "", 120),
+        }
+        for frame in traceback.extract_tb(error.__traceback__)
+    ]
+    first_line = _clip(message.strip().partition("\n")[0], 400)
+    fields = {"kind": name, "message": message, "fate": "uncaught", "chained": chained}
+    fields["text"] = f"{name}: {first_line}" if first_line else name
+    while frames and (
+        len(frames) > _MOST_FRAMES
+        or len(channel.encode("ErrorRaised", frames=frames, **fields)) > channel.ATOMIC
+    ):
+        libraries = [
+            index for index, frame in enumerate(frames[:-2]) if "-packages" in str(frame["file"])
+        ]
+        del frames[libraries[len(libraries) // 2] if libraries else len(frames) // 2]
+    channel.send("ErrorRaised", frames=frames, **fields)
+
+
+def _clip(text: str, length: int) -> str:
+    """Whole words only: a secret cut in half could not be recognised, and so not masked."""
+    text = text.encode(errors="replace").decode()
+    length = length if text.isascii() else length // 4
+    return text if len(text) <= length else text[:length].rpartition(" ")[0]
+
+
+def _report_gpu_memory() -> None:
+    cuda = sys.modules.get("torch.cuda")
+    if cuda and cuda.is_initialized():
+        devices = range(cuda.device_count())
+        channel.send(
+            "GpuMemoryPeaked",
+            allocated=max(cuda.max_memory_allocated(device) for device in devices),
+            reserved=max(cuda.max_memory_reserved(device) for device in devices),
+        )

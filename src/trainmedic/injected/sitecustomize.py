@@ -1,0 +1,24 @@
+"""Starts the probe, then steps aside for the sitecustomize that Python would have run.
+
+Every Python that the job starts reads this file, Python 2 included, so its syntax stays plain.
+"""
+
+import os
+import sys
+
+_here = os.path.dirname(os.path.abspath(__file__))
+try:
+    if sys.version_info[:2] >= (3, 8):
+        __import__("_trainmedic_probe").install()
+except Exception:  # the job runs on, unwatched
+    pass
+sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != _here]
+
+_this = sys.modules.pop(__name__)
+try:
+    __import__("sitecustomize")
+except ImportError as error:
+    if getattr(error, "name", "sitecustomize") != "sitecustomize":
+        raise
+finally:
+    sys.modules.setdefault("sitecustomize", _this)

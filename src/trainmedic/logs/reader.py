@@ -1,0 +1,191 @@
+"""Turns one stream of log bytes into events, a block at a time."""
+
+import re
+from collections import deque
+from collections.abc import Iterable, Iterator
+from functools import cache
+
+from webencodings import IncrementalDecoder
+
+from ..events import (
+    ErrorRaised,
+    Event,
+    Fact,
+    Launched,
+    OptionSet,
+    PhaseBegan,
+    ProcessEnded,
+    SourceBegan,
+    StepFinished,
+)
+from ..frameworks import LINES, OPTION_PATTERNS, Line, options_in
+from ..patterns import PatternSet
+from . import pasted, tracebacks
+from .chorus import Chorus
+from .prefixes import is_warning, split_prefix, stated_rank, timestamp
+from .skim import Skimmer
+from .steps import NONFINITE_HINTS, parse_step
+
+BLOCK = 1 << 20
+_OPENING_LINES = 3
+_DIGITS = re.compile(r"\d+")
+_WATCHED, _OPTION = "watched", "option"
+
+
+@cache
+def _patterns(watched: tuple[str, ...]) -> PatternSet[Line | str]:
+    entries: list[tuple[str, Line | str]] = [(line.pattern, line) for line in LINES]
+    entries += [(pattern, _WATCHED) for pattern in watched]
+    entries += [(pattern, _OPTION) for pattern in OPTION_PATTERNS]
+    return PatternSet(entries, hints=[*tracebacks.HINTS, *NONFINITE_HINTS])
+
+
+class LogReader:
+    """`watched` are patterns of error messages, which count even outside a traceback."""
+
+    def __init__(self, source: str, watched: Iterable[str], rank: int | None = None) -> None:
+        self._source, self._rank = source, rank
+        self._patterns = _patterns(tuple(watched))
+        self._decoder = IncrementalDecoder("utf-8", errors="replace")
+        self._skimmer = Skimmer(self._patterns.hints)
+        self._tracebacks = tracebacks.TracebackParser()
+        self._chorus = Chorus()
+        self._rest = b""
+        self._pasted = False
+        self._tasks_are_ranks = True
+        self._opening: list[str] = []
+        self._opening_left = _OPENING_LINES
+        self._recent: deque[str] = deque(maxlen=6)
+        self._stated: dict[str, str] = {}
+        self.unbroken = 0  # bytes since the last line break
+
+    def decode(self, data: bytes, final: bool = False) -> str:
+        return self._decoder.decode(data, final)  # type: ignore[no-any-return]
+
+    def begin(self, head: str, whole: bool) -> SourceBegan:
+        self._pasted = whole and len(head) <= pasted.LARGEST_THREAD and pasted.is_thread(head)
+        return SourceBegan(source=self._source, pasted=self._pasted)
+
+    def feed(self, text: str, final: bool = False) -> Iterator[Event]:
+        block = self._rest + text.encode(errors="replace")
+        # A carriage return at the very end may be half of a CRLF.
+        end = max(block.rfind(b"\n"), block.rfind(b"\r", 0, len(block) - 1)) + 1
+        self.unbroken = len(block) - end if end else self.unbroken + len(block) - len(self._rest)
+        if final or len(block) - end > BLOCK:
+            end = len(block)
+        block, self._rest = block[:end], block[end:]
+        for number, line in self._skimmer.lines(block, final):
+            for piece in pasted.unfuse(line, self._pasted):
+                yield from self._read_line(number, piece)
+        if final:
+            yield from self.flush()
+            yield from self._end_startup()
+
+    def flush(self) -> Iterator[Event]:
+        """The error that was waiting for more of its message."""
+        return self._errors(complete=True)
+
+    def _errors(self, complete: bool) -> Iterator[Event]:
+        for error in self._tracebacks.take(complete):
+            error.source = self._source
+            yield error
+
+    def _end_startup(self) -> Iterator[Event]:
+        if heard := self._chorus.stop():
+            heard.source = self._source
+            yield heard
+
+    def _read_line(self, number: int, line: str) -> Iterator[Event]:
+        body, rank, task, speaker = split_prefix(line)
+        if rank is None:
+            rank = task if task is not None and self._tasks_are_ranks else self._rank
+        if self._tracebacks.feed(body, speaker, number, rank):
+            self._opening_left = 0
+            events, watched = self._match(body, in_traceback=True)
+            yield from self._errors(complete=False)
+        else:
+            events, watched = self._match(body, in_traceback=False)
+            if not events and self._tracebacks.continues(body, speaker, number):
+                if not (self._repeats_opening(body) or (self._pasted and pasted.starts_post(body))):
+                    return
+                watched = False
+            if watched:
+                events.append(_logged_error(body))
+            if any(
+                isinstance(event, StepFinished | ErrorRaised | ProcessEnded) for event in events
+            ):
+                self._opening_left = 0
+            else:
+                events[:0] = self._boundary(body)
+            yield from self._errors(complete=bool(events))
+
+        for event in events:
+            event.source, event.line, event.text = self._source, number, body.strip()
+            if event.rank is None and not isinstance(event, StepFinished):
+                event.rank = rank if rank is not None else stated_rank(body)
+            yield from self._track(event)
+        if not any(isinstance(event, Launched) for event in events):
+            self._chorus.hear(number, body, rank, self._pasted)
+
+    def _track(self, event: Event) -> Iterator[Event]:
+        if isinstance(event, Launched) and event.sign != "repeat":
+            if event.sign == "post":
+                yield from self._end_startup()
+                self._stated.clear()
+            self._chorus = Chorus()
+        elif isinstance(event, StepFinished) or getattr(event, "phase", None) in ("eval", "save"):
+            self._chorus.close()
+        elif isinstance(event, Fact) and event.value in ("torchrun", "accelerate"):
+            self._tasks_are_ranks = False
+        yield event
+
+    def _match(self, body: str, in_traceback: bool) -> tuple[list[Event], bool]:
+        events: dict[object, Event] = {}
+        watched = has_options = False
+        for meaning, match in self._patterns.matches(body):
+            if isinstance(meaning, str):
+                watched |= meaning is _WATCHED
+                has_options |= meaning is _OPTION
+            elif not meaning.event:
+                break
+            elif meaning.key not in events and (meaning.in_traceback or not in_traceback):
+                if event := meaning.read(match, self._recent):
+                    events[meaning.key] = event
+        self._recent.append(body)
+        found = list(events.values())
+        if not in_traceback and all(isinstance(event, Fact | PhaseBegan) for event in found):
+            step = parse_step(body)
+            if isinstance(step, StepFinished) and step.loss is None and not step.nonfinite:
+                step = None if any(isinstance(event, PhaseBegan) for event in found) else step
+            if step:
+                found.insert(0, step)
+                has_options = False
+        if has_options and (not in_traceback or "--" in body):
+            found += options_in(body)
+        return [event for event in found if self._is_news(event)], watched
+
+    def _is_news(self, event: Event) -> bool:
+        if not isinstance(event, Fact | OptionSet):
+            return True
+        key = event.value if event.name == "framework" else event.name
+        known, self._stated[key] = self._stated.get(key), event.value
+        return known != event.value
+
+    def _boundary(self, body: str) -> list[Event]:
+        if self._pasted:
+            return [Launched(sign="post")] if pasted.starts_post(body) else []
+        if self._repeats_opening(body):
+            return [Launched(sign="repeat")]
+        if self._opening_left and sum(map(str.isalpha, body[:80])) > 8:
+            self._opening_left -= 1
+            self._opening.append(_DIGITS.sub("", body[:80]))
+        return []
+
+    def _repeats_opening(self, body: str) -> bool:
+        return _DIGITS.sub("", body[:80]) in self._opening
+
+
+def _logged_error(body: str) -> ErrorRaised:
+    # NCCL calls its errors warnings.
+    harmless = is_warning(body) and "NCCL WARN" not in body
+    return ErrorRaised(message=body, fate="ignored" if harmless else "logged", time=timestamp(body))

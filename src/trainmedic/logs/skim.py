@@ -1,0 +1,110 @@
+"""Chooses the lines of a block that are worth parsing, so that long logs are read in bulk.
+
+Two lines have the same shape if they differ only in their numbers. In a long block, a shape that
+is new and rare is kept everywhere; any other is kept where it first and last occurs. A loss that
+turns NaN changes its line's shape, so the first such line is always kept. What is lost is the
+count of repeated lines: counts taken from a long log are lower bounds.
+"""
+
+import re
+from bisect import bisect_right
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from itertools import accumulate, compress
+
+# A block of up to this many lines is parsed whole.
+WHOLE = 1500
+_RARE = 64
+_BEFORE, _AFTER = 2, 4
+_EDGE, _FINAL_EDGE = 12, 400
+_PLAIN_SAMPLES = 48
+_LONG_LINE, _WINDOW, _WINDOWS = 1 << 16, 1 << 10, 16
+# Hexadecimal digits, signs, padding, and the bytes of the blocks that progress bars are made of.
+_VARYING = b"0123456789abcdef.,+- #\xe2\x96" + bytes(range(0x88, 0x90))
+_ESCAPES = re.compile(rb"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]{0,512}(?:\x07|\x1b\\)|\(B)")
+# The same colour codes, after `cat -v`, syslog or a clipboard has been at them.
+_SPELLED_ESCAPES = re.compile(
+    rb"(?:\^\[|#033|\\033|\\x1b|\\u001b|\xef\xbf\xbd)?\[[0-9;]{1,12}m(?!\])"
+)
+_CONTROLS = bytes(set(range(32)) - set(b"\t\n")) + b"\x7f"
+
+
+def clean(text: bytes) -> bytes:
+    text = _ESCAPES.sub(b"", text)
+    if re.search(rb"\[[03]9?m", text):
+        text = _SPELLED_ESCAPES.sub(b"", text)
+    text = text.translate(None, _CONTROLS)
+    if not text.isascii():
+        text = text.replace("\ufffd".encode(), b"").replace("\ufeff".encode(), b"")
+        text = text.replace("\xa0".encode(), b" ")
+    return text
+
+
+class Skimmer:
+    def __init__(self, hints: Callable[[bytes], list[int]]) -> None:
+        self._hints = hints
+        self._recent_shapes: set[bytes] = set()
+        self._line = 1
+
+    def lines(self, block: bytes, final: bool) -> Iterator[tuple[int, str]]:
+        """Cleaned lines, numbered as an editor would. A carriage return parts lines of one number."""
+        redrawn = b"\r" in block and b"\r" in (block := block.replace(b"\r\n", b"\n"))
+        flat = block.replace(b"\r", b"\n") if redrawn else block
+        lines = flat.split(b"\n")
+        first_number = self._line
+        self._line += block.count(b"\n") if redrawn else len(lines) - 1
+        if not lines[-1]:
+            lines.pop()
+        edge = _FINAL_EDGE if final else _EDGE
+        chosen = self._by_shape(flat, len(lines), edge) if len(lines) > WHOLE else range(len(lines))
+        texts = clean(b"\n".join([lines[index] for index in chosen])).split(b"\n")
+        kept = self._by_hints(texts, edge) if len(chosen) > WHOLE // 2 else range(len(chosen))
+
+        number, previous, offset = first_number, 0, 0
+        for position in kept:
+            index = chosen[position]
+            if redrawn:
+                end = offset + sum(map(len, lines[previous:index])) + index - previous
+                number += block.count(b"\n", offset, end)
+                previous, offset = index, end
+            else:
+                number = first_number + index
+            for piece in self._pieces(texts[position]):
+                yield number, piece.decode(errors="ignore")
+
+    def _by_shape(self, flat: bytes, count: int, edge: int) -> list[int]:
+        shapes = flat.translate(None, _VARYING).split(b"\n")[:count]
+        last = dict(zip(shapes, range(count), strict=True))
+        if len(last) > count // 8:  # too varied to gain from it
+            return list(range(count))
+        first = dict(zip(reversed(shapes), reversed(range(count)), strict=True))
+        centres = {*first.values(), *last.values()}
+        if new := last.keys() - self._recent_shapes:
+            counts = Counter(shapes)
+            rare = {shape for shape in new if counts[shape] <= _RARE}
+            centres.update(compress(range(count), map(rare.__contains__, shapes)))
+        self._recent_shapes = set(last)
+        return _around(centres, count, edge)
+
+    def _by_hints(self, texts: list[bytes], edge: int) -> list[int]:
+        starts = list(accumulate(len(text) + 1 for text in texts))
+        centres = {bisect_right(starts, offset) for offset in self._hints(b"\n".join(texts))}
+        centres.update(range(0, len(texts), len(texts) // _PLAIN_SAMPLES + 1))
+        return _around(centres, len(texts), edge)
+
+    def _pieces(self, text: bytes) -> list[bytes]:
+        if len(text) <= _LONG_LINE:
+            return [text]
+        ends = _LONG_LINE // 8
+        middle = text[ends:-ends]
+        windows = sorted({offset // _WINDOW for offset in self._hints(middle)})
+        if len(windows) > _WINDOWS:
+            windows = windows[: _WINDOWS // 2] + windows[-_WINDOWS // 2 :]
+        inner = [middle[max(0, at - 1) * _WINDOW : (at + 2) * _WINDOW] for at in windows]
+        return [text[:ends], *inner, text[-ends:]]
+
+
+def _around(centres: Iterable[int], count: int, edge: int) -> list[int]:
+    near = {index for centre in centres for index in range(centre - _BEFORE, centre + _AFTER + 1)}
+    near.update(range(_EDGE), range(count - edge, count))
+    return sorted(index for index in near if 0 <= index < count)

@@ -1,0 +1,123 @@
+"""Files, folders and standard input, read as logs."""
+
+import os
+import re
+import sys
+from collections.abc import Iterator, Sequence
+from itertools import chain, pairwise
+from pathlib import Path
+
+from xopen import xopen
+
+from ..errors import TrainmedicError
+from ..events import Event, Noticed
+from .notebook import looks_like_notebook, saved_output
+from .reader import BLOCK, LogReader
+
+LONGEST_LINE = 256 << 20
+MOST_FILES = 20_000
+_LOG_NAME = re.compile(
+    r"(?:\.(?:log|out|err|txt|stdout|stderr|output|ipynb|[oe]\d+|ou|er)|^std(?:out|err)|^log\b.*"
+    r"|^[^.]*(?:log|rank|worker|out|err)[^.]*)(?:[._-](?:rank)?\d+)*(?:\.(?:gz|bz2|xz|zst))?$",
+    re.IGNORECASE,
+)
+_NOT_A_LOG = re.compile(
+    r"requirements|vocab|merges|licen[sc]e|readme|^debug(?:-\w+)?\.log|\.py$", re.I
+)
+_RANK_IN_PATH = re.compile(r"(?:rank[._-]?|workerlog\.|attempt_\d+/)(\d{1,6})(?!\d)", re.IGNORECASE)
+_ATTEMPT = re.compile(r"attempt_\d+")
+_UNPRINTABLE = re.compile("[\x00-\x06\x0e-\x1a\x1c-\x1f\ufffd]")
+
+
+class _NotALogError(TrainmedicError):
+    """Empty or binary: an error if the user named it, and passed over in a folder."""
+
+
+def read_source(source: str, watched: Sequence[str], alone: bool = True) -> Iterator[Event]:
+    """Unless it is `alone`, a source that holds no log is only noticed: stderr is often empty."""
+    try:
+        if source != "-" and os.path.isdir(source):
+            yield from _read_folder(Path(source), watched)
+        else:
+            yield from _read_file(source, watched)
+    except _NotALogError as error:
+        if alone:
+            raise
+        yield Noticed(text=f"{error}.")
+
+
+def _read_folder(folder: Path, watched: Sequence[str]) -> Iterator[Event]:
+    read = 0
+    for path in _logs_in(folder):
+        try:
+            yield from _read_file(str(path), watched)
+            read += 1
+        except _NotALogError:
+            continue
+        except TrainmedicError as error:
+            yield Noticed(text=f"{error}.")
+    if not read:
+        raise _NotALogError(f"{folder} holds no readable log (*.log, *.out, *.err, *.txt, ...)")
+
+
+def _logs_in(folder: Path) -> list[Path]:
+    def refuse(error: OSError) -> None:
+        if error.filename == str(folder):
+            raise TrainmedicError(f"cannot read {folder}: {error.strerror}")
+
+    found: list[Path] = []
+    seen = 0
+    for parent, folders, names in os.walk(folder, onerror=refuse):
+        # Of torchrun's restarts, the last is the verdict.
+        earlier = sorted(filter(_ATTEMPT.fullmatch, folders), key=_naturally)[:-1]
+        folders[:] = [name for name in folders if name[0] != "." and name not in earlier]
+        seen += len(names) + len(folders)
+        if seen > MOST_FILES:
+            raise TrainmedicError(f"{folder} holds more than {MOST_FILES:,} files: name the logs")
+        paths = (Path(parent, name) for name in names if _LOG_NAME.search(name))
+        found += [path for path in paths if not _NOT_A_LOG.search(path.name) and path.is_file()]
+    return sorted(found, key=lambda path: _naturally(str(path)))
+
+
+def _naturally(name: str) -> list[str]:
+    return [part.zfill(20) for part in re.split(r"(\d+)", name)]
+
+
+def _read_file(path: str, watched: Sequence[str]) -> Iterator[Event]:
+    name = "stdin" if path == "-" else os.fsencode(path).decode(errors="replace")
+    ranks = _RANK_IN_PATH.findall("/".join(Path(path).parts[-3:]))
+    reader = LogReader(name, watched, int(ranks[-1]) if ranks else None)
+    chunks = map(reader.decode, _chunks(path, name))
+    head = next(chunks, "")
+    _require_text(name, head)
+    if looks_like_notebook(name, head):
+        text = saved_output(name, chain([head], chunks))
+        chunks = (text[start : start + BLOCK] for start in range(0, len(text), BLOCK))
+        head, whole = next(chunks), False
+    else:
+        whole = len(head) < BLOCK // 2
+    yield reader.begin(head, whole)
+    for chunk, following in pairwise(chain([head], chunks, [None])):
+        yield from reader.feed(chunk or "", final=following is None)
+        if reader.unbroken > LONGEST_LINE:
+            raise TrainmedicError(f"{name} has a line of more than {LONGEST_LINE >> 20} MiB")
+
+
+def _chunks(path: str, name: str) -> Iterator[bytes]:
+    try:
+        with xopen(sys.stdin.buffer if path == "-" else open(path, "rb"), "rb", threads=0) as file:
+            while chunk := file.read(BLOCK):
+                yield chunk
+    # Each decompressor has an exception class of its own.
+    except Exception as error:
+        reason = error.strerror if isinstance(error, OSError) and error.strerror else error
+        raise TrainmedicError(f"cannot read {name}: {reason}") from None
+
+
+def _require_text(name: str, head: str) -> None:
+    # A file that was truncated while a job wrote to it begins with a hole.
+    sample = head.lstrip("\0")[: 1 << 16]
+    if not head.strip():
+        raise _NotALogError(f"{name} is empty")
+    if not sample or len(_UNPRINTABLE.findall(sample)) > len(sample) * 0.3:
+        raise _NotALogError(f"{name} is binary, not a log")

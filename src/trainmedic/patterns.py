@@ -1,0 +1,91 @@
+"""Many regular expressions, searched at the cost of one pass over the text.
+
+Each expression must hold literal text that every match contains. One automaton finds those
+anchors, and an expression is compiled only when its anchor turns up, which keeps start-up short.
+"""
+
+import re
+from collections.abc import Iterable, Iterator
+from typing import Generic, TypeVar
+
+from ahocorasick_rs import BytesAhoCorasick, Implementation
+
+T = TypeVar("T")
+
+_TOKEN = re.compile(
+    r"(?P<literal>(?:[^\\\[()|*+?{.^$]|\\\W)+)"
+    r"|(?P<flags>\(\?[a-z]+\))"
+    r"|(?P<look>\(\?<?[=!])"
+    r"|(?P<open>\((?:\?P<\w+>|\?[a-z-]*:)?)"
+    r"|(?P<close>\))"
+    r"|(?P<either>\|)"
+    r"|(?P<optional>(?:[*?]|\{0?,\d*\})\??)"
+    r"|\[(?:\\.|[^\]])*\]|\\.|\+\??|\{[\d,]+\}\??|."
+)
+_ESCAPE = re.compile(r"\\(.)")
+
+
+def anchors(pattern: str) -> list[str]:
+    """Lower-case strings, of which every match of `pattern` contains at least one."""
+    found = _alternatives(_TOKEN.finditer(pattern))
+    if not found:
+        raise ValueError(f"no literal text to search for in {pattern!r}")
+    return found
+
+
+def _alternatives(tokens: Iterator[re.Match[str]]) -> list[str]:
+    branches: list[list[list[str]]] = [[]]
+    previous = None
+    for token in tokens:
+        required, kind = branches[-1], token.lastgroup
+        if kind == "close":
+            break
+        if kind == "literal":
+            required.append([_ESCAPE.sub(r"\1", token[0]).lower()])
+        elif kind == "open":
+            required.append(_alternatives(tokens))
+        elif kind == "look":
+            _alternatives(tokens)
+        elif kind == "either":
+            branches.append([])
+        elif kind == "optional" and previous == "literal":
+            required[-1] = [required[-1][0][:-1]]
+        elif kind == "optional" and previous == "open":
+            required.pop()
+        previous = kind
+    best = [max(required, key=_shortest, default=[]) for required in branches]
+    return [anchor for choice in best for anchor in choice] if all(map(_shortest, best)) else []
+
+
+def _shortest(choice: list[str]) -> int:
+    return min(map(len, choice), default=0)
+
+
+class PatternSet(Generic[T]):
+    def __init__(self, entries: Iterable[tuple[str, T]], hints: Iterable[str] = ()) -> None:
+        """`hints` are further patterns, which only `hints()` looks for."""
+        self._entries = list(entries)
+        self._compiled: dict[int, re.Pattern[str]] = {}
+        owners: dict[str, list[int]] = {anchor: [] for hint in hints for anchor in anchors(hint)}
+        for index, (pattern, _) in enumerate(self._entries):
+            for anchor in anchors(pattern):
+                owners.setdefault(anchor, []).append(index)
+        self._owners = list(owners.values())
+        self._automaton = BytesAhoCorasick(
+            [anchor.encode() for anchor in owners], implementation=Implementation.DFA
+        )
+
+    def hints(self, text: bytes) -> list[int]:
+        """Offsets in `text` near which some pattern may match."""
+        return [hit[1] for hit in self._automaton.find_matches_as_indexes(text.lower())]
+
+    def matches(self, text: str) -> Iterator[tuple[T, re.Match[str]]]:
+        """The first match of each pattern, in the order that the patterns were given."""
+        lowered = text.encode(errors="replace").lower()
+        hits = self._automaton.find_matches_as_indexes(lowered, overlapping=True)
+        for index in sorted({index for hit in hits for index in self._owners[hit[0]]}):
+            pattern, value = self._entries[index]
+            if index not in self._compiled:
+                self._compiled[index] = re.compile(pattern)
+            if match := self._compiled[index].search(text):
+                yield value, match

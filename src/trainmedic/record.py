@@ -1,0 +1,183 @@
+"""A run directory: the events of one supervised command, stored as they happen.
+
+`events.jsonl` is a header line and then one event a line. It is only appended to, or replaced
+whole by a rename, so a kill at any moment costs at most a torn last line.
+"""
+
+import os
+import sys
+from collections import Counter
+from collections.abc import Hashable, Iterator, Sequence
+from pathlib import Path
+
+import msgspec
+
+from . import events as ev
+from .errors import TrainmedicError
+from .files import replace_file
+
+if sys.platform != "win32":
+    import fcntl
+
+VERSION = 1
+FILE = "events.jsonl"
+LARGEST = 4 << 20
+_LOCK = "lock"
+_FORMAT = "trainmedic-run"
+_LONGEST_LINE = 1 << 20
+_TAIL_BYTES = LARGEST // 4
+_KEPT_OF_A_KIND = 200
+
+
+class _Header(msgspec.Struct):
+    format: str
+    version: int
+
+
+class Record:
+    """The writing end. If its disk fails, the events stay in memory and `failure` says why."""
+
+    def __init__(self, folder: Path) -> None:
+        self.path = folder / FILE
+        self.events: list[ev.Event] = []
+        self.failure: OSError | None = None
+        self._size = 0
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self._lock = open(folder / _LOCK, "ab")  # noqa: SIM115  (held until the process ends)
+        self._file = open(self.path, "xb", buffering=0)  # noqa: SIM115
+        try:
+            fcntl.flock(self._lock, fcntl.LOCK_EX)
+        except OSError:
+            pass  # some network file systems have no locks: the job then reads as ended
+        self._write(_header())
+
+    def append(self, events: Sequence[ev.Event]) -> None:
+        data = msgspec.json.Encoder().encode_lines(events)
+        self.events += events
+        self._size += len(data)
+        if self._size <= LARGEST:
+            self._write(data)
+            return
+        self.events = thinned(self.events)
+        data = msgspec.json.Encoder().encode_lines(self.events)
+        self._size = len(data)
+        try:
+            replace_file(self.path, _header() + data)
+            self._file.close()
+            self._file = open(self.path, "ab", buffering=0)  # noqa: SIM115
+            self.failure = None
+        except OSError as error:
+            self.failure = error
+
+    def close(self) -> None:
+        self._file.close()
+        self._lock.close()
+
+    def _write(self, data: bytes) -> None:
+        try:
+            while data and not self.failure:
+                data = data[self._file.write(data) :]
+        except OSError as error:
+            self.failure = error
+
+
+def _header() -> bytes:
+    return msgspec.json.encode(_Header(_FORMAT, VERSION)) + b"\n"
+
+
+def thinned(events: Sequence[ev.Event]) -> list[ev.Event]:
+    """At most half of LARGEST: the latest events whole, and of the rest the first and last of each kind."""
+    sizes = [len(msgspec.json.encode(event)) + 1 for event in events]
+    tail, room = len(events), _TAIL_BYTES
+    while tail and room >= sizes[tail - 1]:
+        tail -= 1
+        room -= sizes[tail]
+    kinds = [_kind(event) for event in events[:tail]]
+    totals, seen = Counter(kinds), Counter[Hashable]()
+    # How far each event is from the nearer end of its kind: the nearest are kept first.
+    distances = []
+    for kind in kinds:
+        distances.append(min(seen[kind], totals[kind] - 1 - seen[kind]))
+        seen[kind] += 1
+    for index in _peaks(events[:tail]):
+        distances[index] = 0
+    kept, room = [], _TAIL_BYTES
+    for index in sorted(range(tail), key=distances.__getitem__):
+        if distances[index] < _KEPT_OF_A_KIND // 2 and sizes[index] <= room:
+            kept.append(index)
+            room -= sizes[index]
+    return [*(events[index] for index in sorted(kept)), *events[tail:]]
+
+
+def _kind(event: ev.Event) -> Hashable:
+    # Keeping these apart keeps the last finite loss and the first that was not, and each error.
+    fields = ("nonfinite", "phase", "name", "kind", "fate")
+    return type(event), *(getattr(event, field, None) for field in fields)
+
+
+def _peaks(events: Sequence[ev.Event]) -> list[int]:
+    samples = [
+        (event.held, index)
+        for index, event in enumerate(events)
+        if isinstance(event, ev.MemorySampled)
+    ]
+    return [max(samples)[1]] if samples else []
+
+
+def is_record(path: str) -> bool:
+    file = os.path.join(path, FILE) if os.path.isdir(path) else path
+    if os.path.basename(file) != FILE or not os.path.isfile(file):
+        return False
+    try:
+        with open(file, "rb") as opened:
+            return _FORMAT.encode() in opened.readline(256)
+    except OSError as error:
+        raise TrainmedicError(f"cannot read {file}: {error.strerror}") from None
+
+
+def _folder(path: str) -> Path:
+    return Path(path) if os.path.isdir(path) else Path(path).parent
+
+
+def is_running(path: str) -> bool:
+    if sys.platform == "win32":
+        return False
+    try:
+        with open(_folder(path) / _LOCK, "rb") as lock:
+            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    return False
+
+
+def read_record(path: str) -> Iterator[ev.Event]:
+    file, running = _folder(path) / FILE, is_running(path)
+    decoder = msgspec.json.Decoder(ev.AnyEvent)
+    last, damaged = ev.Event(), 0
+    with open(file, "rb") as opened:
+        _check_header(file, opened.readline(256))
+        yield ev.SourceBegan()
+        while line := opened.readline(_LONGEST_LINE):
+            try:
+                last = decoder.decode(line)
+            except (msgspec.DecodeError, UnicodeDecodeError):
+                damaged += line.endswith(b"\n")
+                continue
+            yield last
+    if damaged:
+        yield ev.Noticed(text=f"{damaged} damaged line(s) of {file} could not be read.")
+    if not running and not isinstance(last, ev.JobEnded):
+        yield ev.JobEnded(
+            source="record", text="the record ends here, before the job did", time=last.time
+        )
+
+
+def _check_header(file: Path, line: bytes) -> None:
+    try:
+        version = msgspec.json.decode(line, type=_Header).version
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise TrainmedicError(f"{file} has a damaged header: {error}") from None
+    if version > VERSION:
+        raise TrainmedicError(
+            f"{file} is a version {version} record, and this trainmedic reads up to {VERSION}: upgrade it"
+        )

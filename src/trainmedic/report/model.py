@@ -1,0 +1,69 @@
+"""What trainmedic answers. The JSON form of these classes is a contract: docs/formats.md."""
+
+from typing import Literal
+
+import msgspec
+
+from ..events import Phase
+
+Confidence = Literal["certain", "likely"]
+
+
+class Evidence(msgspec.Struct):
+    source: str
+    line: int | None
+    text: str
+
+    @property
+    def place(self) -> str:
+        return self.source if self.line is None else f"{self.source}:{self.line}"
+
+
+class Fix(msgspec.Struct):
+    text: str
+    command: str | None = None  # one line for a shell
+    verified: bool = False
+
+
+class Memory(msgspec.Struct):
+    """Peaks in bytes; 0 where nothing measured them."""
+
+    gpu_allocated: int = 0
+    gpu_reserved: int = 0
+    gpu_total: int = 0
+    host: int = 0
+    phases: dict[str, dict[str, int]] = {}
+
+
+class Report(msgspec.Struct, kw_only=True):
+    schema: int = 1
+    cause: str
+    confidence: Confidence
+    phase: Phase
+    ranks: list[int] = []
+    summary: str
+    evidence: list[Evidence] = []
+    explanation: str = ""
+    fixes: list[Fix] = []
+    no_help: list[str] = []
+    confirm: str | None = None
+    retryable: bool = False
+    warnings: list[str] = []
+    memory: Memory = msgspec.field(default_factory=Memory)
+
+    @property
+    def healthy(self) -> bool:
+        return self.cause == "healthy"
+
+    def to_json(self) -> str:
+        return msgspec.json.format(msgspec.json.encode(self)).decode() + "\n"
+
+    def to_html(self) -> str:
+        from .page import render
+
+        return render(self)
+
+    def __str__(self) -> str:
+        from .terminal import render
+
+        return render(self)

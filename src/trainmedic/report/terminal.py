@@ -1,0 +1,70 @@
+"""A report as one screen of text: the cause, the proof, then what to do."""
+
+import textwrap
+
+from .model import Evidence, Report
+
+_MARGIN = 9
+_WIDEST_PLACE = 28
+_BOLD, _DIM, _RED, _GREEN, _YELLOW, _CYAN = "1", "2", "1;31", "1;32", "1;33", "36"
+
+
+def render(report: Report, width: int = 100, colour: bool = False) -> str:
+    def paint(text: str, style: str) -> str:
+        return f"\x1b[{style}m{text}\x1b[0m" if colour and text.strip() else text
+
+    def wrap(text: str, first: str, rest: str) -> list[str]:
+        return textwrap.wrap(
+            text,
+            width,
+            initial_indent=first,
+            subsequent_indent=rest,
+            break_long_words=False,
+            break_on_hyphens=False,
+        )
+
+    def section(title: str, lines: list[str], style: str = _BOLD) -> list[str]:
+        return [paint(title, style) + lines[0][len(title) :], *lines[1:]] if lines else []
+
+    margin = " " * _MARGIN
+    verdict = f"{report.cause} ({report.confidence})"
+    tone = _GREEN if report.healthy else _YELLOW if report.cause == "unknown" else _RED
+    blocks = [section(verdict, wrap(f"{verdict}: {report.summary}", "", "  "), tone)]
+
+    places = _short_places(report.evidence)
+    column = max(map(len, places), default=0)
+    proof = []
+    for place, evidence in zip(places, report.evidence, strict=True):
+        indent = " " * (column + 4)
+        lines = wrap(evidence.text, indent, indent) or [indent]
+        proof += section(f"  {place}", lines, _DIM)
+    blocks += [proof, wrap(report.explanation, "  ", "  ")]
+
+    fixes = []
+    for number, fix in enumerate(report.fixes, 1):
+        label = f"{number}. " if len(report.fixes) > 1 else ""
+        indent = margin + " " * len(label)
+        fixes += wrap(fix.text, margin + label, indent)
+        if fix.command:
+            fixes.append(indent + paint(f"$ {fix.command}", _CYAN))
+    warnings = [
+        line for warning in report.warnings for line in wrap(warning, margin, margin + "  ")
+    ]
+    blocks.append(
+        section("Fix", fixes)
+        + section("No help", wrap(" ".join(report.no_help), margin, margin))
+        + section("Confirm", [margin + paint(report.confirm, _CYAN)] if report.confirm else [])
+        + section("Warning", warnings, _YELLOW)
+    )
+    return "\n\n".join("\n".join(block) for block in blocks if block) + "\n"
+
+
+def _short_places(proof: list[Evidence]) -> list[str]:
+    """A long path gives up its outer folders."""
+    places = []
+    for evidence in proof:
+        place = evidence.place
+        while len(place) > _WIDEST_PLACE and "/" in place:
+            place = place.partition("/")[2]
+        places.append(place)
+    return places

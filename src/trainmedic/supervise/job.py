@@ -1,0 +1,93 @@
+"""Starts the job as its user's shell would have."""
+
+import errno
+import os
+import shutil
+import signal
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import NoReturn
+
+from ..errors import TrainmedicError
+
+# Python ignores these, and a child would inherit that.
+_RESTORED = (signal.SIGPIPE, signal.SIGXFSZ)
+
+
+def original_environment() -> dict[str, str]:
+    """As trainmedic received it. os.environ may have gained LC_CTYPE, from Python's own start-up."""
+    entries = (
+        os.fsdecode(entry).partition("=")
+        for entry in Path("/proc/self/environ").read_bytes().split(b"\0")
+    )
+    return {name: value for name, equals, value in entries if name and equals}
+
+
+def require_program(command: Sequence[str]) -> None:
+    if not command:
+        raise TrainmedicError("run needs a command: trainmedic run -- python train.py")
+    if not shutil.which(command[0]):
+        reason = (
+            "it is not executable"
+            if os.path.exists(command[0]) and "/" in command[0]
+            else "command not found"
+        )
+        raise TrainmedicError(f"cannot run {command[0]}: {reason}")
+
+
+def spawn(
+    command: Sequence[str],
+    environment: Mapping[str, str],
+    descriptors: Mapping[int, int],
+    blocked: Iterable[int],
+) -> int:
+    """`descriptors` maps the child's numbers to ours. It inherits any other that we were given."""
+    actions = [(os.POSIX_SPAWN_DUP2, ours, theirs) for theirs, ours in descriptors.items()]
+    try:
+        return os.posix_spawnp(
+            command[0],
+            list(command),
+            environment,
+            file_actions=actions,
+            setsigmask=blocked,
+            setsigdef=_RESTORED,
+        )
+    except OSError as error:
+        if error.errno != errno.ENOEXEC:
+            raise
+        script = shutil.which(command[0]) or command[0]  # it has no #! line
+        return spawn(["/bin/sh", script, *command[1:]], environment, descriptors, blocked)
+
+
+class Helper:
+    """A small process of ours, whose descriptors 0 and 3 end when we release it, or die."""
+
+    def __init__(
+        self, command: Sequence[str], descriptors: Mapping[int, int], blocked: Iterable[int] = ()
+    ) -> None:
+        theirs, self._lifeline = os.pipe()
+        null = os.open(os.devnull, os.O_RDWR)
+        try:
+            self.pid = spawn(
+                command,
+                os.environ,
+                {0: theirs, 1: null, 2: null, **descriptors, 3: theirs},
+                blocked,
+            )
+        finally:
+            os.close(theirs)
+            os.close(null)
+
+    def release(self) -> None:
+        os.close(self._lifeline)
+
+    def end(self) -> None:
+        os.kill(self.pid, signal.SIGKILL)
+        os.waitpid(self.pid, 0)
+        self.release()
+
+
+def become(command: Sequence[str], environment: Mapping[str, str]) -> NoReturn:
+    for number in _RESTORED:
+        signal.signal(number, signal.SIG_DFL)
+    os.execvpe(command[0], list(command), environment)

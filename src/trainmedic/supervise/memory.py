@@ -1,0 +1,133 @@
+"""Samples the job's memory, and notices when the kernel kills for lack of it."""
+
+import time
+from collections import deque
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from ..events import Event, MemorySampled, OomKillCounted
+from . import kernel
+from .processes import Process, Tree
+
+_LARGEST_FEW = 8
+# The kernel counts a kill as it sends the signal. Its victim is gone within this many seconds.
+_SAME_MOMENT = 1.0
+_REPEAT_AFTER = 60.0
+
+
+class MemoryWatch:
+    """Create it before the job starts, so that no kill is missed."""
+
+    def __init__(self, environment: Mapping[str, str]) -> None:
+        self._cgroups: set[kernel.Cgroup] = set()
+        self._counters: dict[Path, int] = {}
+        self._machine_kills = kernel.oom_kills(kernel.MACHINE_COUNTER) or 0
+        self._log = kernel.KernelLog()
+        self._victims: set[int] = set()
+        self._allocation = _slurm_allocation(environment)
+        self._ended: deque[tuple[float, Process, bool]] = deque(maxlen=256)
+        self._kill: OomKillCounted | None = None
+        self._last: MemorySampled | None = None
+        self._reported: MemorySampled | None = None
+
+    @property
+    def tight(self) -> bool:
+        return (
+            self._last is not None
+            and self._last.growth > 0
+            and self._last.used > self._last.limit / 2
+        )
+
+    def follow(self, pids: list[int]) -> None:
+        """A job may move its processes to cgroups of their own."""
+        self._cgroups = set(filter(None, map(kernel.cgroup_of, pids))) or self._cgroups
+        for counter in filter(None, (cgroup.counter() for cgroup in self._cgroups)):
+            self._counters.setdefault(counter, kernel.oom_kills(counter) or 0)
+
+    def sample(self, tree: Tree, final: bool = False) -> Iterator[Event]:
+        now = time.time()
+        largest = max((member.resident for member in tree.members.values()), default=0)
+        ended = tree.sample()
+        # The kernel picks the largest process, so a small one that ends just then is no victim.
+        self._ended += [(now, member, member.resident >= largest / 2) for member in ended]
+        self._count_kills(now)
+        if (ended or self._kill) and self._last is not self._reported and self._last:
+            self._reported = self._last
+            yield self._last
+        if self._kill:
+            yield from self._match_kill(self._kill, now, final)
+        if tree.members and not final:
+            self._last = self._measure(tree, now)
+            if self._is_news(self._last):
+                self._reported = self._last
+                yield self._last
+
+    def _count_kills(self, now: float) -> None:
+        machine = kernel.oom_kills(kernel.MACHINE_COUNTER) or 0
+        counts = {counter: kernel.oom_kills(counter) or 0 for counter in self._counters}
+        if any(count > self._counters[counter] for counter, count in counts.items()):
+            self._kill = OomKillCounted(counter="cgroup", time=now)
+        elif machine > self._machine_kills:
+            self._kill = self._kill or OomKillCounted(counter="machine", time=now)
+        self._counters, self._machine_kills = counts, machine
+
+    def _match_kill(self, kill: OomKillCounted, now: float, final: bool) -> Iterator[Event]:
+        self._victims |= self._log.new_victims()
+        recent = [
+            entry for entry in self._ended if entry[0] >= (kill.time or now) - _SAME_MOMENT / 4
+        ]
+        named = [member for _, member, _ in recent if member.handle.pid in self._victims]
+        # Where the job's cgroups keep a count and it stood still, the kill was elsewhere.
+        elsewhere = kill.counter == "machine" and bool(self._counters)
+        suspects = [] if elsewhere else [member for _, member, large in recent if large]
+        kill.vanished, kill.confirmed = (
+            [member.memory() for member in named or suspects],
+            bool(named),
+        )
+        if kill.vanished or final or now - (kill.time or now) > _SAME_MOMENT:
+            self._kill, self._victims = None, set()
+            yield kill
+
+    def _measure(self, tree: Tree, now: float) -> MemorySampled:
+        processes = sorted(
+            (member.memory() for member in tree.members.values()), key=lambda one: -one.held
+        )
+        held = sum(process.held for process in processes)
+        limits = [
+            *(limit for cgroup in self._cgroups for limit in cgroup.limits()),
+            kernel.machine_limit(),
+        ]
+        if self._allocation:
+            limits.append(kernel.Limit("slurm", self._allocation, held))
+        nearest = min(limits, key=lambda limit: limit.size - limit.used)
+        return MemorySampled(
+            time=now,
+            held=held,
+            limit=nearest.size,
+            used=nearest.used,
+            limited_by=nearest.by,
+            processes=processes[:_LARGEST_FEW],
+            growth=max(0, held - self._last.held) if self._last else 0,
+        )
+
+    def _is_news(self, sample: MemorySampled) -> bool:
+        before = self._reported
+        return (
+            before is None
+            or abs(sample.held - before.held) > max(before.held / 50, 4 << 20)
+            or abs(sample.used - before.used) > sample.limit / 50
+            or (sample.time or 0) - (before.time or 0) > _REPEAT_AFTER
+        )
+
+
+def _slurm_allocation(environment: Mapping[str, str]) -> int | None:
+    """Where Slurm polls instead of using cgroups, only these variables give the limit."""
+
+    def number(name: str) -> int:
+        value = environment.get(name, "")
+        return int(value) if value.isdecimal() else 0
+
+    mebibytes = number("SLURM_MEM_PER_NODE") or number("SLURM_MEM_PER_CPU") * number(
+        "SLURM_CPUS_ON_NODE"
+    )
+    return mebibytes << 20 or None

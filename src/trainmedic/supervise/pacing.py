@@ -1,0 +1,28 @@
+"""Keeps a recurring chore to a share of one core, however large the job makes it."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+class Pace:
+    def __init__(self, share: float, shortest: float, longest: float) -> None:
+        self._share, self._shortest, self._longest = share, shortest, longest
+        self._next = 0.0
+
+    @property
+    def wait(self) -> float:
+        return max(0.0, self._next - time.monotonic())
+
+    @property
+    def due(self) -> bool:
+        return not self.wait
+
+    @contextmanager
+    def doing(self, urgent: bool = False) -> Iterator[None]:
+        start = time.thread_time()
+        try:
+            yield
+        finally:
+            rest = (time.thread_time() - start) / self._share / (10 if urgent else 1)
+            self._next = time.monotonic() + min(max(rest, self._shortest), self._longest)

@@ -1,0 +1,103 @@
+"""The job's processes: who they are, and how much memory each holds."""
+
+import os
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+import psutil
+
+from ..events import ProcessMemory
+
+_RANK_VARIABLES = ("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK")
+
+
+@dataclass
+class Process:
+    handle: psutil.Process
+    name: str = ""
+    command: list[str] = field(default_factory=list)
+    environment: dict[str, str] = field(default_factory=dict)
+    rank: int | None = None
+    worker: bool = False
+    resident: int = 0
+    # Resident bytes that belong to others too. Measuring it is slow, so it is kept between times.
+    shared: int = 0
+
+    def memory(self) -> ProcessMemory:
+        return ProcessMemory(
+            self.handle.pid, self.name, max(0, self.resident - self.shared), self.rank, self.worker
+        )
+
+
+class Tree:
+    """A process stays a member after its parent dies."""
+
+    def __init__(self, root: int) -> None:
+        self.members: dict[int, Process] = {}
+        self._unmeasured: list[int] = []
+        with suppress(psutil.Error):
+            self.members[root] = Process(psutil.Process(root))
+
+    def scan(self) -> list[Process]:
+        """Finds new members. Returns those that are new, or now run another program."""
+        known = set(self.members)
+        for member in list(self.members.values()):
+            with suppress(psutil.Error):
+                if member.handle.ppid() not in known:
+                    for child in member.handle.children(recursive=True):
+                        self.members.setdefault(child.pid, Process(child))
+        changed = []
+        for member in self.members.values():
+            with suppress(psutil.Error):
+                if (command := member.handle.cmdline()) and command != member.command:
+                    self._identify(member, command)
+                    changed.append(member)
+        return changed
+
+    def name_rank(self, pid: int, rank: int) -> None:
+        """As the process itself knows it: mp.spawn sets no variable."""
+        if pid in self.members:
+            self.members[pid].rank, self.members[pid].worker = rank, False
+
+    def sample(self) -> list[Process]:
+        """Updates resident sizes. Returns the members that have ended, as they last were."""
+        ended = []
+        for pid, member in list(self.members.items()):
+            try:
+                resident = member.handle.memory_info().rss
+            except psutil.Error:
+                resident = 0
+            if resident:
+                member.resident = resident
+            # A dying process gives up its memory before it is gone, and so does one in exec.
+            elif member.resident or not member.handle.is_running():
+                ended.append(self.members.pop(pid))
+        return ended
+
+    def measure_sharing(self) -> None:
+        """Of one member each call, in turn."""
+        self._unmeasured = self._unmeasured or list(self.members)
+        member = self.members.get(self._unmeasured.pop()) if self._unmeasured else None
+        if member:
+            with suppress(psutil.Error):
+                memory = member.handle.memory_full_info()
+                member.shared = memory.rss - memory.pss if memory.pss else member.shared
+
+    def _identify(self, member: Process, command: list[str]) -> None:
+        parent = self.members.get(member.handle.ppid())
+        forked = parent is not None and parent.command == command
+        member.command, member.environment = command, member.handle.environ()
+        scripts = [word for word in command[1:3] if word.endswith(".py")]
+        member.name = os.path.basename((scripts or command)[0])[:60]
+        member.shared = member.handle.memory_info().rss if forked else 0
+        member.rank = _rank(member.environment)
+        if parent and _rank(parent.environment) == member.rank:
+            member.rank = parent.rank
+            member.worker = forked or (
+                parent.rank is not None and "--multiprocessing-fork" in command
+            )
+
+
+def _rank(environment: dict[str, str]) -> int | None:
+    values = (environment.get(name, "") for name in _RANK_VARIABLES)
+    return next((int(value) for value in values if value.isdecimal()), None)

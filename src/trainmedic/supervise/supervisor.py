@@ -1,0 +1,108 @@
+"""Runs one command from start to end."""
+
+import os
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import NamedTuple, NoReturn
+
+import platformdirs
+
+from ..errors import TrainmedicError
+from ..events import JobEnded
+from ..record import Record
+from ..report import Report
+from . import job
+from .probe import Probe
+from .signals import Signals
+from .streams import open_streams
+from .watcher import Watcher
+
+
+class Outcome(NamedTuple):
+    status: int  # as a shell reports it
+    report: Report | None  # none if trainmedic itself failed
+    run_directory: Path
+
+
+def supervise(
+    command: Sequence[str], run_directory: Path | None, on_verdict: Callable[[Report], None]
+) -> Outcome:
+    """Takes over this process's signals for good. `on_verdict` is called from another thread."""
+    job.require_program(command)
+    environment = job.original_environment()
+    with ExitStack() as cleanup:
+        try:
+            record = _open_record(run_directory)
+            cleanup.callback(record.close)
+            probe = Probe()
+            cleanup.callback(probe.close)
+            streams = open_streams()
+            watcher = Watcher(command, environment, record, probe, streams, on_verdict)
+            signals = Signals()
+            cleanup.callback(signals.close)
+        except OSError as error:
+            cleanup.close()
+            _run_unwatched(command, environment, error)
+
+        descriptors = {number: stream.inlet for stream in streams for number in stream.descriptors}
+        try:
+            pid = job.spawn(command, probe.inject(environment), descriptors, signals.original_mask)
+        except OSError as error:
+            raise TrainmedicError(f"cannot run {command[0]}: {error.strerror}") from None
+        for stream in streams:
+            stream.start()
+        watcher.start(pid)
+
+        status, largest = signals.wait(
+            pid, watcher.post, lambda: any([stream.resize() for stream in streams])
+        )
+        code = os.waitstatus_to_exitcode(status)
+        for stream in streams:
+            stream.finish()
+        for stream in streams:
+            # Whoever reads our output may be slow. Only a signal cuts the rest of it short.
+            stream.thread.join(2)
+            while stream.thread.is_alive() and not signals.interrupted(0.05):
+                pass
+
+        end = JobEnded(source="trainmedic", time=time.time(), largest_process=largest)
+        end.status, end.signal = (code, None) if code >= 0 else (None, -code)
+        try:
+            report = watcher.finish(end)
+        except Exception as error:  # the job's own status still counts
+            print(f"trainmedic: could not judge the job: {error!r}", file=sys.stderr)
+            report = None
+        return Outcome(code if code >= 0 else 128 - code, report, record.path.parent)
+
+
+def _open_record(folder: Path | None) -> Record:
+    if folder:
+        try:
+            return Record(folder)
+        except OSError as error:
+            reason = (
+                "it already holds a run"
+                if isinstance(error, FileExistsError) and folder.is_dir()
+                else error.strerror
+            )
+            raise TrainmedicError(f"cannot keep the record in {folder}: {reason}") from None
+    name = time.strftime("%Y%m%d-%H%M%S-")
+    try:
+        runs = platformdirs.user_state_path("trainmedic", ensure_exists=True) / "runs"
+        runs.mkdir(exist_ok=True)
+        return Record(Path(tempfile.mkdtemp(prefix=name, dir=runs)))
+    except OSError:  # a container's home is often read-only
+        return Record(Path(tempfile.mkdtemp(prefix=f"trainmedic-{name}")))
+
+
+def _run_unwatched(command: Sequence[str], environment: dict[str, str], error: OSError) -> NoReturn:
+    print(
+        f"trainmedic: cannot watch this job, so it runs unwatched: {error}",
+        file=sys.stderr,
+        flush=True,
+    )
+    job.become(command, environment)
