@@ -1,7 +1,19 @@
 """trainmedic says why a PyTorch training job failed, and what fixes it."""
 
-from .api import explain
+from typing import TYPE_CHECKING
+
 from .errors import TrainmedicError
-from .report import Report
+
+if TYPE_CHECKING:
+    from .api import Report, explain
 
 __all__ = ["Report", "TrainmedicError", "explain"]
+
+
+def __getattr__(name: str) -> object:
+    # On demand, so that the command line imports only what one command needs.
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from . import api
+
+    return getattr(api, name)

@@ -10,6 +10,8 @@ from .logs import read_source
 from .record import is_record, is_running, read_record
 from .report import Report
 
+__all__ = ["Report", "explain"]
+
 
 def explain(*sources: str | os.PathLike[str]) -> Report:
     """Says why a job ended, from its log files, folders, run directory, or "-" for standard input.

@@ -5,7 +5,9 @@ anchors, and an expression is compiled only when its anchor turns up, which keep
 """
 
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from functools import cache
 from typing import Generic, TypeVar
 
 from ahocorasick_rs import BytesAhoCorasick, Implementation
@@ -22,9 +24,9 @@ _TOKEN = re.compile(
     r"|(?P<optional>(?:[*?]|\{0?,\d*\})\??)"
     r"|\[(?:\\.|[^\]])*\]|\\.|\+\??|\{[\d,]+\}\??|."
 )
-_ESCAPE = re.compile(r"\\(.)")
 
 
+@cache
 def anchors(pattern: str) -> list[str]:
     """Lower-case strings, of which every match of `pattern` contains at least one."""
     found = _alternatives(_TOKEN.finditer(pattern))
@@ -41,7 +43,7 @@ def _alternatives(tokens: Iterator[re.Match[str]]) -> list[str]:
         if kind == "close":
             break
         if kind == "literal":
-            required.append([_ESCAPE.sub(r"\1", token[0]).lower()])
+            required.append([_unescape(token[0]).lower()])
         elif kind == "open":
             required.append(_alternatives(tokens))
         elif kind == "look":
@@ -55,6 +57,10 @@ def _alternatives(tokens: Iterator[re.Match[str]]) -> list[str]:
         previous = kind
     best = [max(required, key=_shortest, default=[]) for required in branches]
     return [anchor for choice in best for anchor in choice] if all(map(_shortest, best)) else []
+
+
+def _unescape(literal: str) -> str:
+    return "\\".join(part.replace("\\", "") for part in literal.split("\\\\"))
 
 
 def _shortest(choice: list[str]) -> int:
@@ -75,9 +81,14 @@ class PatternSet(Generic[T]):
             [anchor.encode() for anchor in owners], implementation=Implementation.DFA
         )
 
-    def hints(self, text: bytes) -> list[int]:
-        """Offsets in `text` near which some pattern may match."""
-        return [hit[1] for hit in self._automaton.find_matches_as_indexes(text.lower())]
+    def hints(self, text: bytes) -> dict[int, list[int]]:
+        """Offsets in `text` near which some pattern may match, by the anchor found there."""
+        offsets = defaultdict(list)
+        for anchor, start, _ in self._automaton.find_matches_as_indexes(
+            text.lower(), overlapping=True
+        ):
+            offsets[anchor].append(start)
+        return offsets
 
     def matches(self, text: str) -> Iterator[tuple[T, re.Match[str]]]:
         """The first match of each pattern, in the order that the patterns were given."""

@@ -8,6 +8,7 @@ import os
 import sys
 from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import msgspec
@@ -45,10 +46,9 @@ class Record:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         self._lock = open(folder / _LOCK, "ab")  # noqa: SIM115  (held until the process ends)
         self._file = open(self.path, "xb", buffering=0)  # noqa: SIM115
-        try:
+        # Some network file systems have no locks. A running job then reads as ended.
+        with suppress(OSError):
             fcntl.flock(self._lock, fcntl.LOCK_EX)
-        except OSError:
-            pass  # some network file systems have no locks: the job then reads as ended
         self._write(_header())
 
     def append(self, events: Sequence[ev.Event]) -> None:
@@ -86,7 +86,7 @@ def _header() -> bytes:
 
 
 def thinned(events: Sequence[ev.Event]) -> list[ev.Event]:
-    """At most half of LARGEST: the latest events whole, and of the rest the first and last of each kind."""
+    """Half of LARGEST at most: the latest events, and before them both ends of each kind."""
     sizes = [len(msgspec.json.encode(event)) + 1 for event in events]
     tail, room = len(events), _TAIL_BYTES
     while tail and room >= sizes[tail - 1]:
@@ -179,5 +179,6 @@ def _check_header(file: Path, line: bytes) -> None:
         raise TrainmedicError(f"{file} has a damaged header: {error}") from None
     if version > VERSION:
         raise TrainmedicError(
-            f"{file} is a version {version} record, and this trainmedic reads up to {VERSION}: upgrade it"
+            f"{file} is a version {version} record, and this trainmedic reads up to {VERSION}: "
+            "upgrade it"
         )

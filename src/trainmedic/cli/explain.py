@@ -3,7 +3,6 @@
 import argparse
 import sys
 
-from ..api import explain
 from . import output
 
 
@@ -19,6 +18,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(options: argparse.Namespace) -> int:
+    from ..api import explain
+
     output.check_destinations(options, options.sources)
     report = explain(*options.sources)
     if not output.uses_standard_output(options):

@@ -86,7 +86,7 @@ def say(text: str, stream: TextIO | None) -> None:
 
 
 def _write(text: str, stream: TextIO, encoding: str | None = None) -> None:
-    # Straight to the descriptor: a reader that has left, as `head` does, must not change our status.
+    # Unbuffered: a reader that has left, as `head` does, must not change the status.
     data = text.encode(encoding or stream.encoding, errors="replace")
     with suppress(OSError), open(stream.fileno(), "wb", closefd=False) as raw:
         raw.write(data)

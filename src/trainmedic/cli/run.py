@@ -22,7 +22,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--run-dir",
         metavar="DIR",
         type=Path,
-        help="where to keep the run's record (default: a new folder under ~/.local/state/trainmedic/runs)",
+        help="where to keep the run's record (default: a new folder under "
+        "~/.local/state/trainmedic/runs)",
     )
     parser.add_argument(
         "--strict", action="store_true", help="return 1 if the job returned 0 but failed"

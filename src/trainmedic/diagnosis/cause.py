@@ -35,6 +35,7 @@ class Sign(NamedTuple):
     within: str = ""  # must match in the traceback's frames as well
     # Programs routinely catch this one, so it proves little unless it ended the process.
     often_handled: bool = False
+    as_warning: bool = False  # it is logged as a warning, and is a failure all the same
 
 
 @dataclass
@@ -109,6 +110,7 @@ class Cause(NamedTuple):
     detect: Callable[[Run], Finding | None] | None = None
     # Weighs a finding against the rest of the run, and may amend, replace or drop it.
     review: Callable[[Finding, Run], Finding | None] | None = None
+    phase: Phase = "unknown"  # where it strikes, for a log that does not show it
     retryable: bool = False
     from_outside: bool = False  # what follows it is the shutdown's own noise
     noise_at_exit: bool = False  # harmless after training, unless a process then fails

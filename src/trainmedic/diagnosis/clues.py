@@ -53,7 +53,7 @@ def _of_ending(event: ProcessEnded | JobEnded, run: Run) -> Finding | None:
 
 
 def _of_error(error: ErrorRaised, run: Run) -> Finding | None:
-    if error.fate == "ignored":
+    if error.fate == "ignored" and error.kind:
         return None
     # Under the probe, which reports uncaught errors itself, a printed one may have been caught.
     fatal = error.fate == "uncaught" and (error.pid is not None or not run.probed)
@@ -67,6 +67,7 @@ def _of_error(error: ErrorRaised, run: Run) -> Finding | None:
         for (cause, sign), match in _signs().matches(reading)
         if (not sign.within or re.search(sign.within, frames))
         and (error.kind or not sign.often_handled)
+        and (error.fate != "ignored" or sign.as_warning)
     ]
     if matches:
         cause, sign, match = max(

@@ -42,7 +42,7 @@ class Diagnoser:
             self._source.feed(event)
 
     def report(self, running: bool = False) -> Report:
-        """The verdict so far. While the job is `running`, silence and handled errors prove nothing."""
+        """The verdict so far. While `running`, silence and handled errors prove nothing."""
         run = copy(_join([*self._others, self._source.verdict_run()]))
         run.running = running
         warnings = [*self._warnings, *self._source.other_failures()]
@@ -75,7 +75,8 @@ class _Source:
         error = finding.error
         finding = run.add(finding, key)
         run.failed |= finding.fatal
-        run.closed |= error is None
+        if error is None:
+            run.close(finding.event.rank)
         if not (error and error.kind):
             return
         previous_key, previous = self._last_error.get(error.rank, (None, None))
@@ -172,7 +173,7 @@ def _names_a_cause(run: Run) -> bool:
 
 
 def _join(runs: list[Run], in_order: bool = False) -> Run:
-    """One view of several. It keeps the progress of the one that shows the most, or shows a fault."""
+    """One view of several. Its progress is that of the one that shows a fault, or the most."""
     if len(runs) == 1:
         return runs[0]
     busiest = max(runs, key=lambda run: (run.progress.nonfinite.length > 0, run.advances))

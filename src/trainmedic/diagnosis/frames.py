@@ -7,7 +7,10 @@ from ..events import Frame, Phase
 from ..frameworks import FRAMEWORKS
 
 _PACKAGES = "|".join(package for framework in FRAMEWORKS.values() for package in framework.packages)
-_LIBRARY = r"(?i)(?:site|dist)-packages|[/\\]lib(?:64)?[/\\]python\d|[/\\]Lib[/\\]|^<(?!ipython|stdin)|\.pyx$"
+_LIBRARY = (
+    r"(?i)(?:site|dist)-packages|[/\\]lib(?:64)?[/\\]python\d|[/\\]Lib[/\\]|^<(?!ipython|stdin)"
+    r"|\.pyx$"
+)
 # A framework that is run from a checkout, and so is not under site-packages.
 _FRAMEWORK = rf"(?:^|[/\\])(?:{_PACKAGES})[/\\]|[/\\]bin[/\\][\w-]+$"
 _PHASES: list[tuple[Phase, str]] = [
@@ -24,7 +27,8 @@ _PHASES: list[tuple[Phase, str]] = [
     ),
     (
         "startup",
-        r"^(?:__init__|init_process_group|initialize|parse_args\w*|_find_and_load|rendezvous|setup) ",
+        r"^(?:__init__|init_process_group|initialize|parse_args\w*|_find_and_load|rendezvous"
+        r"|setup) ",
     ),
 ]
 
@@ -33,7 +37,7 @@ def users_frame(frames: Sequence[Frame]) -> Frame | None:
     """The innermost frame that is not a library's."""
     own = [frame for frame in frames if not re.search(_LIBRARY, frame.file)]
     unshared = [frame for frame in own if not re.search(_FRAMEWORK, frame.file)]
-    return (unshared or own or [None])[-1]
+    return next(reversed(unshared or own), None)
 
 
 def describe(frame: Frame) -> str:

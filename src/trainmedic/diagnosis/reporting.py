@@ -64,7 +64,9 @@ def _completed(finding: Finding, run: Run) -> Finding:
     if not finding.ranks and first and first.rank is not None and blames_a_process:
         finding.ranks = {first.rank}
     if finding.phase == "unknown":
-        finding.phase = run.phase if not run.alive else finding.phase
+        finding.phase = finding.cause.phase
+    if finding.phase == "unknown" and not run.alive and finding.weight != Weight.WAIT:
+        finding.phase = run.phase
     if finding.fatal and finding.error and run.advances - finding.advances > 1:
         finding.likely = True
     return finding

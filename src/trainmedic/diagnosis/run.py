@@ -63,7 +63,7 @@ class Run:
             return self._phase
         starting = (
             self.supervised
-            or self.heard
+            or self.ranks_waiting
             or self.settings.options
             or "parameters" in self.settings.facts
         )
@@ -158,7 +158,7 @@ class Run:
                 self.end = event
 
     def add(self, finding: Finding, key: Hashable) -> Finding:
-        """Files a finding, or counts it toward an equal one from another rank or an earlier step."""
+        """Files a finding, or merges it with an equal one from another rank or an earlier step."""
         self._locate(finding)
         known = self.findings.get(key)
         if known and self.advances - known.advances > 1:
@@ -187,8 +187,17 @@ class Run:
         self.findings[key] = finding
         return finding
 
+    def close(self, rank: int | None) -> None:
+        """A process is reported dead, so the traceback that it printed last was its end."""
+        self.closed = True
+        for finding in self.findings.values():
+            error = finding.error
+            its_own = error and error.kind and (error.fate == "uncaught" or rank in finding.ranks)
+            if its_own and not finding.fatal and finding.advances == self.advances:
+                finding.fatal, finding.likely = True, bool(finding.sign and finding.sign.likely)
+
     def absorb(self, later: Run) -> None:
-        """Takes in another file of the same job, or the rest of a run that was split too eagerly."""
+        """Takes in another file of the same job, or the rest of a run that was split too soon."""
         self.settings.absorb(later.settings)
         for key, finding in later.findings.items():
             if known := self.findings.get(key):
@@ -314,7 +323,7 @@ class Run:
 
 
 def _detail(event: ev.Event) -> int:
-    """A traceback or a launcher's word beats a bare line, and the probe's traceback a printed one."""
+    """A traceback or a launcher's word beats a bare line. The probe's traceback beats all."""
     frames = getattr(event, "frames", None)
     return bool(frames or getattr(event, "first", False)) + bool(frames and event.pid)
 
@@ -338,19 +347,20 @@ class History:
     """The little that a run needs to know of those before it in the same file."""
 
     def __init__(self) -> None:
-        self.interrupted_after: ev.Event | None = None  # the last save before a scheduler's stop
+        self.interrupted_at: ev.StepFinished | None = None  # by a scheduler
+        self.last_save: ev.PhaseBegan | ev.PhaseEnded | None = None
         self.resumes_at_one_step: list[ev.Resumed] = []
         self.most_advances = 0  # that one of those runs made
 
     def then(self, run: Run) -> History:
         following = History()
-        stopped = any(
-            finding.cause.name in ("time-limit", "preempted") for finding in run.findings.values()
-        )
-        if stopped and run.saved and not run.finished:
-            following.interrupted_after = run.saved
+        causes = {finding.cause.name for finding in run.findings.values()}
+        # After a time limit people also start afresh on purpose, so there it takes a save.
+        if not run.finished and ("preempted" in causes or ("time-limit" in causes and run.saved)):
+            following.interrupted_at = run.progress.last
+            following.last_save = run.saved
         elif not run.alive and not run.resumed:
-            following.interrupted_after = self.interrupted_after
+            following.interrupted_at, following.last_save = self.interrupted_at, self.last_save
         following.resumes_at_one_step = self.resumes_at_one_step
         following.most_advances = max(self.most_advances, run.advances if run.resumed else 0)
         if run.resumed and run.resumed.event.step:

@@ -82,7 +82,7 @@ class Settings:
         return self.count("parameters") or (parse_count(named[1]) if named else None)
 
     def spell(self, knob: Knob, value: object = "") -> str | None:
-        """How this job sets `knob`: by its own flag, its framework's, or its configuration's key."""
+        """How this job sets `knob`: by its own flag, its framework's, or a config key."""
         seen = self.options.get(knob)
         if seen and seen.name.startswith("--"):
             return f"{seen.name} {value}".strip()

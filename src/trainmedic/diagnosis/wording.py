@@ -34,6 +34,10 @@ def name_ranks(ranks: Collection[int], otherwise: str = "a process") -> str:
     return f"rank{'s' if len(ranks) > 1 else ''} {', '.join(ranges[:_MOST_RANGES])}{more}"
 
 
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
 def capitalised(text: str) -> str:
     return text[:1].upper() + text[1:]
 

@@ -37,7 +37,8 @@ FRAMEWORK = Framework(
         Line(rf"Unable to find latest file at (?P<path>{PATH})", CheckpointMissing),
         Line(r"\[Torch\] Checkpoint \S+ is ready now", PhaseEnded, phase="save"),
         Line(
-            rf"(?i)Skipping step\. Attempted loss scale: (?:{FLOAT}, reducing to )?(?P<loss_scale>{FLOAT})",
+            rf"(?i)Skipping step\. Attempted loss scale: (?:{FLOAT}, reducing to )?"
+            rf"(?P<loss_scale>{FLOAT})",
             StepSkipped,
             reason="overflow",
         ),

@@ -1,6 +1,6 @@
 """Detectron2. Source: detectron2/engine."""
 
-from ..events import Launched, Resumed, TrainingFinished
+from ..events import Launched, Resumed
 from .base import Framework, Line
 
 FRAMEWORK = Framework(
@@ -9,8 +9,6 @@ FRAMEWORK = Framework(
     lines=[
         Line(r"Rank of current process: 0\. World size", Launched),
         Line(r"Starting training from iteration (?P<step>[1-9]\d{0,11})", Resumed),
-        # Printed after a crash too, but then the traceback is the verdict.
-        Line(r"Total training time: \d+:\d\d:\d\d", TrainingFinished),
     ],
     options={
         "batch": "SOLVER.IMS_PER_BATCH {}",

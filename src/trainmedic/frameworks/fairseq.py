@@ -12,7 +12,8 @@ FRAMEWORK = Framework(
         Line(rf"num\. (?:shared )?model params: (?P<value>{INT})", Fact, name="parameters"),
         Line(rf"Preparing to load checkpoint (?P<path>{PATH})", PhaseBegan, phase="load"),
         Line(
-            rf"[Ll]oaded checkpoint (?P<path>{PATH}) \(epoch (?P<epoch>\d{{1,9}}) @ (?P<step>\d{{1,12}}) updates",
+            rf"[Ll]oaded checkpoint (?P<path>{PATH}) \(epoch (?P<epoch>\d{{1,9}}) @ "
+            r"(?P<step>\d{1,12}) updates",
             Resumed,
         ),
         Line("begin dry-run validation", None),

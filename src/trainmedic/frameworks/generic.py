@@ -16,11 +16,15 @@ from .base import FLOAT, INT, Line
 _STATE = r"(?:checkpoints?|ckpt|state|snapshot|model|weights)"
 _FILE = (
     r"""(?:.{0,80}?(?P<path>[^\s'"(=]{0,300}"""
-    r"""(?:\.(?:pt|pth|ckpt|bin|tar|safetensors)\b|[/\\](?:checkpoint|ckpt|global_step))[^\s'"]{0,100}))?"""
+    r"""(?:\.(?:pt|pth|ckpt|bin|tar|safetensors)\b|[/\\](?:checkpoint|ckpt"""
+    r"""|global_step))[^\s'"]{0,100}))?"""
 )
 _IS = r"""['"]?(?: *[:=#@] *|[ _-]*)"""
 # Each counter may stand anywhere in the rest of the line.
-_STEP = rf"(?=(?:.{{0,400}}?(?:step|iter(?:ation)?|update|checkpoint-)s?{_IS}(?P<step>{INT}))?)"
+_STEP = (
+    r"(?=(?:.{0,400}?(?:step|iter(?:ation)?|update|checkpoint-|ckpt[_-]"
+    rf"|model_(?=\d{{4}}))s?{_IS}(?P<step>{INT}))?)"
+)
 _COUNTERS = rf"{_STEP}(?=(?:.{{0,400}}?epoch{_IS}(?P<epoch>\d{{1,9}}))?)"
 _NOT_OF_TRAINING = r"(?!.{0,300}(?:best|pre.?train|fine.?tun|teacher|backbone|download))"
 _MAGNITUDE = r"\d[\d,]{0,18}(?:\.\d+)?(?: ?(?:[KMB]\b|[mb]illion))?"
@@ -38,15 +42,22 @@ GENERIC_LINES = [
         CheckpointMissing,
     ),
     Line(
-        rf"(?i)(?:(?:could not|couldn't|cannot|can't|unable to|failed to|did not) (?:find|load|resume)"
-        rf" .{{0,30}}checkpoint|checkpoint .{{0,200}}(?:not found|does not exist|doesn't exist)){_FILE}",
+        r"(?i)(?:(?:could not|couldn't|cannot|can't|unable to|failed to|did not) (?:find|load"
+        r"|resume)"
+        r" .{0,30}checkpoint|checkpoint .{0,200}"
+        rf"(?:not found|does not exist|doesn't exist)){_FILE}",
         CheckpointMissing,
     ),
-    Line(rf"(?i)\bresum(?:ing|ed|e) .{{0,30}}?tokens{_IS}(?P<tokens>{INT})", Resumed),
+    Line(rf"(?i)\b(?:resuming|resumed) .{{0,30}}?tokens{_IS}(?P<tokens>{INT})", Resumed),
     Line(
         rf"(?i)(?<![\w-])(?:resum(?:ing|ed)|resume(?= from| training| checkpoint)|restor(?:ing|ed)"
         rf"(?=.{{0,30}}(?:checkpoint|training|step|epoch))|continuing(?= training| from| at))\b"
         rf"(?!.{{0,300}}(?:best|download|\bnone\b|\bfalse\b|scratch|\brun \w)){_COUNTERS}{_FILE}",
+        Resumed,
+    ),
+    Line(
+        r"(?i)\b(?:loading|loaded|restor(?:ing|ed)) (?:\w+ and )?"
+        rf"(?:the )?optimizer\b{_COUNTERS}{_FILE}",
         Resumed,
     ),
     Line(
@@ -67,7 +78,8 @@ GENERIC_LINES = [
         phase="load",
     ),
     Line(
-        rf"(?i)\b(?:saved|finished saving)\b(?=.{{0,60}}{_STATE}|(?: to| in| at)? \S+\.(?:pth?|ckpt)){_STEP}{_FILE}",
+        r"(?i)\b(?:saved|finished saving)\b"
+        rf"(?=.{{0,60}}{_STATE}|(?: to| in| at)? \S+\.(?:pth?|ckpt)){_STEP}{_FILE}",
         PhaseEnded,
         phase="save",
     ),
@@ -75,12 +87,14 @@ GENERIC_LINES = [
         rf"(?i)\b{_STATE} (?:is |was |successfully )?saved{_STEP}{_FILE}", PhaseEnded, phase="save"
     ),
     Line(
-        rf"(?i)(?<!finished )\bsaving\b(?=.{{0,60}}{_STATE}|(?: to)? \S+\.(?:pth?|ckpt)){_STEP}{_FILE}",
+        rf"(?i)(?<!finished )\bsaving\b(?=.{{0,60}}{_STATE}|(?: to)? \S+\.(?:pth?"
+        rf"|ckpt)){_STEP}{_FILE}",
         PhaseBegan,
         phase="save",
     ),
     Line(
-        rf"(?i)(?:\b(?:begin|start|starting|running) (?:the )?(?:validation|evaluation|testing|inference)"
+        r"(?i)(?:\b(?:begin|start|starting|running) (?:the )?(?:validation|evaluation|testing"
+        r"|inference)"
         rf"|\bvalidating\b|\bevaluating\b){_STEP}",
         PhaseBegan,
         phase="eval",
@@ -115,7 +129,8 @@ GENERIC_LINES = [
     Line(r"(?i)(?:out of memory|\bOOM\b).{0,80}\b(?:skip|retrying)", StepSkipped, reason="oom"),
     Line(r"(?i)\bskip.{0,60}(?:out of memory|\bOOM\b)", StepSkipped, reason="oom"),
     Line(
-        r"(?i)\b(?:training|fine-?tuning) (?:is |has |was |successfully )?(?:complete|finished|done|ended)",
+        r"(?i)\b(?:training|fine-?tuning) (?:is |has |was |successfully )?"
+        r"(?:complete|finished|done|ended)",
         TrainingFinished,
     ),
     Line(
@@ -123,7 +138,7 @@ GENERIC_LINES = [
         TrainingFinished,
     ),
     Line(r"(?i)\b(?:early stopping(?: triggered| at|[.!]*$)|nothing to train)", TrainingFinished),
-    Line(r"(?i)\btraining time:? \d+:\d\d:\d\d$", TrainingFinished),
+    Line(r"(?i)\btraining time:? \d+:\d\d:\d\d", TrainingFinished),
     Line(r"\bwandb: (?:Tracking run with wandb|Currently logged in as)", Launched, sign="repeat"),
     Line(r"^nohup: ignoring input", Launched),
     Line(r"(?i)\bworld[ _]size\W{1,6}(?P<value>\d{1,6})\b", Fact, name="world_size"),
@@ -142,13 +157,15 @@ GENERIC_LINES = [
         name="parameters",
     ),
     Line(
-        r"(?i)\b(?:model|loading).{0,40}?\b(?P<value>[a-z][\w.]{0,30}(?:-[\w.]{1,20}){0,4}?-\d{1,4}(?:\.\d+)?b)\b",
+        r"(?i)\b(?:model|loading).{0,40}?\b"
+        r"(?P<value>[a-z][\w.]{0,30}(?:-[\w.]{1,20}){0,4}?-\d{1,4}(?:\.\d+)?b)\b",
         Fact,
         name="model_name",
     ),
     Line(r"(?i)/(?P<value>[a-z][\w.-]{0,60}?-\d{1,4}(?:\.\d+)?b) model", Fact, name="model_name"),
     Line(
-        rf"(?i)\btotal (?:optimization |training |train )?(?:steps|iterations)(?: ?[:=])? +(?P<value>{INT})",
+        r"(?i)\btotal (?:optimization |training |train )?(?:steps|iterations)(?: ?[:=])? +"
+        rf"(?P<value>{INT})",
         Fact,
         name="budget_steps",
     ),

@@ -43,7 +43,9 @@ FRAMEWORK = Framework(
         ),
         Line("Restoring states from the checkpoint", None),
         Line(
-            r"Restored all states from the checkpoint (?:file )?at (?P<path>\S{0,400}?(?:epoch=(?P<epoch>\d{1,9}))?(?:-step=(?P<step>\d{1,12}))?(?:\.ckpt)?)$",
+            r"Restored all states from the checkpoint (?:file )?at "
+            r"(?P<path>\S{0,400}?(?:epoch=(?P<epoch>\d{1,9}))?(?:-step=(?P<step>\d{1,12}))?"
+            r"(?:\.ckpt)?)$",
             Resumed,
         ),
         Line(

@@ -25,7 +25,8 @@ FRAMEWORK = Framework(
         Line(rf"(?:: line \d+: +|: 行 \d+: +|^ +)(?P<pid>\d{{1,9}}) {_DIED}(?: |$)", ProcessEnded),
         Line(rf"^(?:\[\d+\][+-]? +)?{_DIED}(?:$| {{3}})", ProcessEnded),
         Line(
-            r"^(?:zsh:|\[\d+\] +[+-]? ?\d+) (?P<signal>killed|segmentation fault|abort|bus error|terminated)\b",
+            r"^(?:zsh:|\[\d+\] +[+-]? ?\d+) "
+            r"(?P<signal>killed|segmentation fault|abort|bus error|terminated)\b",
             ProcessEnded,
         ),
         Line(r"Command terminated by signal (?P<signal>\d{1,2})\b", ProcessEnded),
@@ -33,7 +34,8 @@ FRAMEWORK = Framework(
             r"\[(?P<pid>\d{1,9})\]:? (?:segfault at |general protection)", ProcessEnded, signal=11
         ),
         Line(
-            r"noticed that process rank (?P<rank>\d{1,6}) .{0,120}exited on signal (?P<signal>\d{1,2})\b",
+            r"noticed that process rank (?P<rank>\d{1,6}) .{0,120}exited on signal "
+            r"(?P<signal>\d{1,2})\b",
             ProcessEnded,
             first=True,
         ),

@@ -21,14 +21,16 @@ FRAMEWORK = Framework(
     lines=[
         Line(r"using world size: \d+, data-parallel", Launched),
         Line(
-            rf"successfully loaded checkpoint from (?P<path>{PATH}).{{0,60}} at iteration +(?P<step>\d{{1,12}})",
+            rf"successfully loaded checkpoint from (?P<path>{PATH}).{{0,60}} at iteration +"
+            r"(?P<step>\d{1,12})",
             Resumed,
         ),
         Line(rf"could not find the metadata file (?P<path>{PATH})", CheckpointMissing),
         Line(r"\[before the start of training step\]", PhaseBegan, phase="train"),
         # An interval in which every step was skipped has no loss to print.
         Line(
-            rf"^(?!.*lm.loss).*loss scale: (?P<loss_scale>{FLOAT}) \|.{{0,200}}number of skipped iterations: +[1-9]",
+            rf"^(?!.*lm.loss).*loss scale: (?P<loss_scale>{FLOAT}) \|.{{0,200}}number of skipped"
+            r" iterations: +[1-9]",
             StepSkipped,
             reason="overflow",
         ),

@@ -88,8 +88,10 @@ _NAMES: dict[Knob, str] = {
 }
 _KNOBS: dict[str, Knob] = {name: knob for knob, names in _NAMES.items() for name in names.split()}
 # Everyday words, which count only as flags or as quoted keys.
-_COMMON = {"stage", "lr", "steps", "epochs", "workers", "resume", "eval", "test", "validate",
-           "evaluate", "inference", "predict", "finetune", "arch", "fsdp", "fp16", "bf16"}  # fmt: skip
+_COMMON = {
+    "stage", "lr", "steps", "epochs", "workers", "resume", "eval", "test", "validate", "evaluate",
+    "inference", "predict", "finetune", "arch", "fsdp", "fp16", "bf16",
+}  # fmt: skip
 
 OPTION_PATTERNS = [
     "--[a-z]",

@@ -21,7 +21,8 @@ FRAMEWORK = Framework(
         Line(r"returned non-zero exit status (?P<status>\d{1,3})\.?$", ProcessEnded),
         Line(
             r"Waiting in store based barrier .{0,60}rank: (?P<rank>\d{1,6}).{0,80}"
-            r"world_size=(?P<expected>\d{1,6}), (?:worker_count|num_workers_joined)=(?P<heard>\d{1,6})",
+            r"world_size=(?P<expected>\d{1,6}), (?:worker_count|num_workers_joined)="
+            r"(?P<heard>\d{1,6})",
             RanksHeard,
             waiting=True,
         ),

@@ -18,7 +18,8 @@ FRAMEWORK = Framework(
         Line("attempts left; will restart worker group", Launched),
         # The rank is local: the summary that follows gives the global one.
         Line(
-            r"failed \(exitcode: (?P<status>-?\d{1,10})\) local_rank: (?P<rank>\d{1,6}) \(pid: (?P<pid>\d{1,9})",
+            r"failed \(exitcode: (?P<status>-?\d{1,10})\) local_rank: (?P<rank>\d{1,6}) \(pid: "
+            r"(?P<pid>\d{1,9})",
             ProcessEnded,
             first=True,
         ),

@@ -8,7 +8,7 @@ import sys
 
 _here = os.path.dirname(os.path.abspath(__file__))
 try:
-    if sys.version_info[:2] >= (3, 8):
+    if sys.version_info[:2] >= (3, 8):  # noqa: UP036
         __import__("_trainmedic_probe").install()
 except Exception:  # the job runs on, unwatched
     pass

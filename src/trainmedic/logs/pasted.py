@@ -9,7 +9,8 @@ from .prefixes import CLOCK
 LARGEST_THREAD = 1 << 18
 _WIDEST_PIECE = 4096
 _PROSE = (
-    r"(?im)\bi(?:'m|’m| am|'ve| have| get| got| tried| ran| want| use|'d| started| encounter\w*)\b"
+    r"(?im)\bi(?:['\u2019]m| am|'ve| have| get| got| tried| ran| want| use|'d| started"
+    r"| encounter\w*)\b"
     r"|describe the bug|to reproduce|expected behaviou?r|\bcommented (?:on )?.{0,20}\d"
 )
 _OUTPUT = r"\d\d:\d\d:\d\d|Traceback \(|\d%\||(?i:loss)\W{1,4}\d|\w+Warning: "

@@ -1,4 +1,4 @@
-"""What launchers, schedulers and loggers put in front of a line, and the rank that it gives away."""
+"""What launchers, schedulers and loggers put in front of a line, and the rank in it."""
 
 import re
 from calendar import timegm
@@ -65,7 +65,7 @@ def is_warning(body: str) -> bool:
 
 
 def timestamp(text: str) -> float | None:
-    """Seconds on the log's own clock, good for ordering lines. glog gives no year, so none counts."""
+    """Seconds, good only for ordering lines: glog gives no year, so years are ignored."""
     if not (match := _STAMP.search(text, 0, 120)):
         return None
     month, day, hour, minute = (int(match[name]) for name in ("month", "day", "hour", "minute"))

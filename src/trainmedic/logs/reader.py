@@ -148,9 +148,10 @@ class LogReader:
                 has_options |= meaning is _OPTION
             elif not meaning.event:
                 break
-            elif meaning.key not in events and (meaning.in_traceback or not in_traceback):
-                if event := meaning.read(match, self._recent):
-                    events[meaning.key] = event
+            elif (meaning.in_traceback or not in_traceback) and (
+                event := meaning.read(match, self._recent)
+            ):
+                events.setdefault(meaning.key, event)
         self._recent.append(body)
         found = list(events.values())
         if not in_traceback and all(isinstance(event, Fact | PhaseBegan) for event in found):

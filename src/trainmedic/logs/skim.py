@@ -7,17 +7,17 @@ count of repeated lines: counts taken from a long log are lower bounds.
 """
 
 import re
-from bisect import bisect_right
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
-from itertools import accumulate, compress
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import compress
 
 # A block of up to this many lines is parsed whole.
 WHOLE = 1500
 _RARE = 64
 _BEFORE, _AFTER = 2, 4
-_EDGE, _FINAL_EDGE = 12, 400
-_PLAIN_SAMPLES = 48
+_EDGE, _FINAL_EDGE = 8, 400
+_MOST_SHAPES, _VARIED_BLOCKS = 200, 8
+_NEW_HITS, _FAMILIAR_HITS, _SAMPLES = 128, 2, 4
 _LONG_LINE, _WINDOW, _WINDOWS = 1 << 16, 1 << 10, 16
 # Hexadecimal digits, signs, padding, and the bytes of the blocks that progress bars are made of.
 _VARYING = b"0123456789abcdef.,+- #\xe2\x96" + bytes(range(0x88, 0x90))
@@ -41,13 +41,15 @@ def clean(text: bytes) -> bytes:
 
 
 class Skimmer:
-    def __init__(self, hints: Callable[[bytes], list[int]]) -> None:
+    def __init__(self, hints: Callable[[bytes], Mapping[int, list[int]]]) -> None:
         self._hints = hints
         self._recent_shapes: set[bytes] = set()
+        self._common_anchors: set[int] = set()
+        self._varied_blocks = 0  # left to read before shapes are tried again
         self._line = 1
 
     def lines(self, block: bytes, final: bool) -> Iterator[tuple[int, str]]:
-        """Cleaned lines, numbered as an editor would. A carriage return parts lines of one number."""
+        """Cleaned lines, numbered as an editor would. Redraws of a bar share one number."""
         redrawn = b"\r" in block and b"\r" in (block := block.replace(b"\r\n", b"\n"))
         flat = block.replace(b"\r", b"\n") if redrawn else block
         lines = flat.split(b"\n")
@@ -56,48 +58,71 @@ class Skimmer:
         if not lines[-1]:
             lines.pop()
         edge = _FINAL_EDGE if final else _EDGE
-        chosen = self._by_shape(flat, len(lines), edge) if len(lines) > WHOLE else range(len(lines))
+        chosen = self._choose(flat, lines, edge)
         texts = clean(b"\n".join([lines[index] for index in chosen])).split(b"\n")
-        kept = self._by_hints(texts, edge) if len(chosen) > WHOLE // 2 else range(len(chosen))
 
         number, previous, offset = first_number, 0, 0
-        for position in kept:
-            index = chosen[position]
+        for index, text in zip(chosen, texts, strict=False):
             if redrawn:
                 end = offset + sum(map(len, lines[previous:index])) + index - previous
                 number += block.count(b"\n", offset, end)
                 previous, offset = index, end
             else:
                 number = first_number + index
-            for piece in self._pieces(texts[position]):
+            for piece in self._pieces(text):
                 yield number, piece.decode(errors="ignore")
 
-    def _by_shape(self, flat: bytes, count: int, edge: int) -> list[int]:
-        shapes = flat.translate(None, _VARYING).split(b"\n")[:count]
-        last = dict(zip(shapes, range(count), strict=True))
-        if len(last) > count // 8:  # too varied to gain from it
-            return list(range(count))
-        first = dict(zip(reversed(shapes), reversed(range(count)), strict=True))
-        centres = {*first.values(), *last.values()}
-        if new := last.keys() - self._recent_shapes:
+    def _choose(self, flat: bytes, lines: list[bytes], edge: int) -> Sequence[int]:
+        if len(lines) <= WHOLE:
+            return range(len(lines))
+        if self._varied_blocks:
+            self._varied_blocks -= 1
+        elif centres := self._by_shape(flat, len(lines)):
+            return _around(centres, len(lines), edge)
+        else:
+            self._varied_blocks = _VARIED_BLOCKS
+        return _around(self._by_hints(flat), len(lines), edge)
+
+    def _by_shape(self, flat: bytes, count: int) -> set[int] | None:
+        shapes = flat.translate(None, _VARYING).split(b"\n")
+        del shapes[count:]
+        distinct = set(shapes)
+        new, self._recent_shapes = distinct - self._recent_shapes, distinct
+        if len(distinct) > _MOST_SHAPES:
+            return None
+        backwards = shapes[::-1]
+        centres = {count - 1 - backwards.index(shape) for shape in distinct}
+        centres.update(map(shapes.index, distinct))
+        if new:
             counts = Counter(shapes)
             rare = {shape for shape in new if counts[shape] <= _RARE}
-            centres.update(compress(range(count), map(rare.__contains__, shapes)))
-        self._recent_shapes = set(last)
-        return _around(centres, count, edge)
+            centres.update(compress(range(count), map(rare.__contains__, shapes)), range(_EDGE))
+        return centres
 
-    def _by_hints(self, texts: list[bytes], edge: int) -> list[int]:
-        starts = list(accumulate(len(text) + 1 for text in texts))
-        centres = {bisect_right(starts, offset) for offset in self._hints(b"\n".join(texts))}
-        centres.update(range(0, len(texts), len(texts) // _PLAIN_SAMPLES + 1))
-        return _around(centres, len(texts), edge)
+    def _by_hints(self, flat: bytes) -> set[int]:
+        """Where lines vary too much: the first and last hits of each anchor, and a few samples."""
+        text = clean(flat) if b"\x1b" in flat else flat
+        offsets = {*range(0, len(text), len(text) // _SAMPLES + 1)}
+        for anchor, hits in self._hints(text).items():
+            keep = _FAMILIAR_HITS if anchor in self._common_anchors else _NEW_HITS
+            offsets.update(hits[:keep], hits[-keep:])
+            if len(hits) > 2 * _NEW_HITS:
+                self._common_anchors.add(anchor)
+        centres, line, previous = set(), 0, 0
+        for offset in sorted(offsets):
+            line += text.count(b"\n", previous, offset)
+            centres.add(line)
+            previous = offset
+        return centres
 
     def _pieces(self, text: bytes) -> list[bytes]:
         if len(text) <= _LONG_LINE:
             return [text]
         ends = _LONG_LINE // 8
         middle = text[ends:-ends]
-        windows = sorted({offset // _WINDOW for offset in self._hints(middle)})
+        windows = sorted(
+            {offset // _WINDOW for hits in self._hints(middle).values() for offset in hits}
+        )
         if len(windows) > _WINDOWS:
             windows = windows[: _WINDOWS // 2] + windows[-_WINDOWS // 2 :]
         inner = [middle[max(0, at - 1) * _WINDOW : (at + 2) * _WINDOW] for at in windows]
@@ -106,5 +131,5 @@ class Skimmer:
 
 def _around(centres: Iterable[int], count: int, edge: int) -> list[int]:
     near = {index for centre in centres for index in range(centre - _BEFORE, centre + _AFTER + 1)}
-    near.update(range(_EDGE), range(count - edge, count))
+    near.update(range(count - edge, count))
     return sorted(index for index in near if 0 <= index < count)

@@ -87,7 +87,7 @@ def _read_file(path: str, watched: Sequence[str]) -> Iterator[Event]:
     name = "stdin" if path == "-" else os.fsencode(path).decode(errors="replace")
     ranks = _RANK_IN_PATH.findall("/".join(Path(path).parts[-3:]))
     reader = LogReader(name, watched, int(ranks[-1]) if ranks else None)
-    chunks = map(reader.decode, _chunks(path, name))
+    chunks: Iterator[str] = map(reader.decode, _chunks(path, name))
     head = next(chunks, "")
     _require_text(name, head)
     if looks_like_notebook(name, head):

@@ -7,8 +7,14 @@ from typing import Literal
 from ..events import Phase, PhaseBegan, StepFinished
 
 _NUMBER = r"[-+]?(?:\d+\.?\d*(?:e[-+]?\d+)?|\.\d+|nan|inf)(?![a-z\d/%])"
-_VALUE = rf"""['"\])]?(?: *(?:[:=]|->|\bis\b|\bvalue:) *| +)(?:tensor\(|np\.float\d+\()?['"\[]? *({_NUMBER})"""
-_COUNT = r"(\d{1,3}(?:,\d{3}){1,4}(?!\d)|\d{1,12})(?![\d.]*[a-z%]|\.\d|\d)(?: *(?:/|of) *(\d[\d,]{0,15}))?"
+_VALUE = (
+    r"""['"\])]?(?: *(?:[:=]|->|\bis\b|\bvalue:) *| +)(?:tensor\(|np\.float\d+\()?['"\[]? *"""
+    rf"""({_NUMBER})"""
+)
+_COUNT = (
+    r"(\d{1,3}(?:,\d{3}){1,4}(?!\d)|\d{1,12})(?![\d.]*[a-z%]|\.\d|\d)"
+    r"(?: *(?:/|of) *(\d[\d,]{0,15}))?"
+)
 _LOSS = re.compile(rf"loss(?:es)?([\w/.-]{{0,40}}?){_VALUE}")
 _OTHER_LOSS = re.compile(rf"\b(?:ppl|perplexity|nll|xent|cost|mse|[cmt]lm-[a-z-]+)(){_VALUE}")
 _NOT_A_LOSS = re.compile(
@@ -22,7 +28,8 @@ _STEPS = [
     re.compile(rf"""(?:{name})['"]?(?: *[:=#] *| *)['"\[(]? *{_COUNT}""")
     for name in (
         r"global[ _]?steps?|num_updates",
-        r"(?<![a-z_/])(?<!per )(?:(?:train_|cur_|current_)?(?:steps?|iter(?:ation)?s?|itr?)|updates)",
+        r"(?<![a-z_/])(?<!per )(?:(?:train_|cur_|current_)?(?:steps?|iter(?:ation)?s?|itr?)"
+        r"|updates)",
         r"(?<![a-z_/])(?<!per )batch(?:_idx)?",
     )
 ]
@@ -76,7 +83,8 @@ def parse_step(body: str) -> StepFinished | PhaseBegan | None:
         if evaluation_loss is not None:
             nonfinite = not math.isfinite(evaluation_loss)
             return PhaseBegan(phase="eval", step=event.step, nonfinite=nonfinite)
-        if (event.step is None and event.epoch is None) or not _PACE.search(text):
+        of_a_total = event.total and "train" in text
+        if (event.step is None and event.epoch is None) or not (of_a_total or _PACE.search(text)):
             return None
         if _OF_EVALUATION.search(text, 0, 120) and not _OF_TRAINING.search(text):
             return PhaseBegan(phase="eval", step=event.step)

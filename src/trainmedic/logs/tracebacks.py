@@ -1,4 +1,4 @@
-"""Python tracebacks, as CPython, IPython, rich and loguru print them, from interleaved processes."""
+"""Tracebacks, as CPython, IPython, rich and loguru print them, from interleaved processes."""
 
 import re
 from dataclasses import dataclass, field
@@ -27,6 +27,7 @@ _ANY_ERROR = re.compile(
 )
 _HARMLESS = re.compile(
     r"Exception ignored|--- Logging error|Error in atexit|Error in sys\.excepthook"
+    r"|Error processing line \d"
 )
 _CHAINED = re.compile(r"During handling of the above|The above exception was|Original Traceback")
 _SPAWNED = re.compile(r"-- Process (\d{1,6}) terminated with the following error")

@@ -15,7 +15,7 @@ _RESTORED = (signal.SIGPIPE, signal.SIGXFSZ)
 
 
 def original_environment() -> dict[str, str]:
-    """As trainmedic received it. os.environ may have gained LC_CTYPE, from Python's own start-up."""
+    """As trainmedic received it. os.environ may have gained LC_CTYPE, when Python started."""
     entries = (
         os.fsdecode(entry).partition("=")
         for entry in Path("/proc/self/environ").read_bytes().split(b"\0")

@@ -102,7 +102,7 @@ class KernelLog:
             os.lseek(self._descriptor, 0, os.SEEK_END)
 
     def new_victims(self) -> set[int]:
-        victims = set()
+        victims: set[int] = set()
         while self._descriptor is not None:
             try:
                 entry = os.read(self._descriptor, 8192)

@@ -1,4 +1,4 @@
-"""The supervisor's end of the probe: gets it into the job, reads it, and notices where it is lost."""
+"""The supervisor's end of the probe: injects it, reads it, and notices where it is lost."""
 
 import fcntl
 import os
@@ -15,7 +15,8 @@ from ..events import AnyEvent, Event, Noticed, ProbeAttached, StepsCounted
 
 _CAPACITY = 1 << 20
 _ELSEWHERE = {
-    "ssh", "pdsh", "srun", "docker", "podman", "apptainer", "singularity", "enroot", "kubectl", "sudo",
+    "ssh", "pdsh", "srun", "docker", "podman", "apptainer", "singularity", "enroot", "kubectl",
+    "sudo",
 }  # fmt: skip
 _IGNORES_THE_ENVIRONMENT = re.compile(r"-[bBdiOPqsuvx]*[IES][a-zA-Z]*")
 
@@ -68,13 +69,14 @@ class Probe:
                 self._lost = "the job resets PYTHONPATH (keep it with PYTHONPATH=yours:$PYTHONPATH)"
 
     def loss(self, command: Sequence[str]) -> Noticed | None:
-        """Helpers such as compile workers lose it harmlessly, so counted steps settle the matter."""
+        """Helpers such as compile workers lose it harmlessly, so counted steps settle it."""
         is_python = re.search(r"python|torchrun|\.py\b", " ".join(command))
         if self._counted or not (self._lost or (is_python and not self._attached)):
             return None
         reason = f": {self._lost}" if self._lost else ""
         return Noticed(
-            text=f"The probe did not reach the job{reason}. This verdict rests on its output and its processes alone."
+            text=f"The probe did not reach the job{reason}. This verdict rests on its output and "
+            "its processes alone."
         )
 
     def close(self) -> None:

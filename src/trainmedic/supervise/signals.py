@@ -39,7 +39,7 @@ class Signals:
     def wait(
         self, job: int, on_signal: Callable[[SignalSent], None], on_resize: Callable[[], bool]
     ) -> tuple[int, int]:
-        """The job's wait status, and the highest resident size among the processes it waited for."""
+        """The job's wait status, and the peak size of the largest process that it waited for."""
         while not (ended := os.wait4(job, os.WNOHANG))[0]:
             received = signal.sigwaitinfo(_AWAITED)
             # Whatever fails here, the job must still be waited for.

@@ -58,7 +58,7 @@ def supervise(
         watcher.start(pid)
 
         status, largest = signals.wait(
-            pid, watcher.post, lambda: any([stream.resize() for stream in streams])
+            pid, watcher.post, lambda: sum(stream.resize() for stream in streams) > 0
         )
         code = os.waitstatus_to_exitcode(status)
         for stream in streams:

@@ -157,11 +157,13 @@ class Watcher:
         for stream in self._streams:
             if stream.failure:
                 yield Noticed(
-                    text=f"Some of the job's {stream.name} could not be written: {stream.failure.strerror}."
+                    text=f"Some of the job's {stream.name} could not be written: "
+                    f"{stream.failure.strerror}."
                 )
             if stream.skipped:
                 yield Noticed(
-                    text=f"The job's {stream.name} came too fast to read: {stream.skipped >> 20} MiB passed unread."
+                    text=f"The job's {stream.name} came too fast to read: {stream.skipped >> 20} "
+                    "MiB passed unread."
                 )
         for fault in self._faults:
             yield Noticed(text=fault)

@@ -1,4 +1,4 @@
-"""A checkpoint could not be loaded: it is damaged, it does not fit, or it holds forbidden objects."""
+"""A checkpoint could not be loaded: it is damaged, does not fit, or holds forbidden objects."""
 
 import re
 import shlex
@@ -15,7 +15,10 @@ _LFS = (
     "the checkpoint is a Git LFS pointer, not the weights.",
     "Fetch the real file: git lfs install && git lfs pull.",
 )
-_TRUSTED = "If you trust the file's source, pass weights_only=False to torch.load: that lets the file run code."
+_TRUSTED = (
+    "If you trust the file's source, pass weights_only=False to torch.load: that lets the file "
+    "run code."
+)
 
 
 def _path(finding: Finding, run: Run) -> str | None:
@@ -36,7 +39,8 @@ def _advise_on_corrupt(finding: Finding, run: Run) -> Advice:
             "Resume from the checkpoint before it, or copy or download this one again", {}
         ),
         Fix(
-            "A save that is killed, fills the disk or is made by several ranks at once leaves such a file. "
+            "A save that is killed, fills the disk or is made by several ranks at once leaves "
+            "such a file. "
             "Save from one rank, to a temporary name, then os.replace it."
         ),
     ]
@@ -73,7 +77,8 @@ def _advise_on_mismatch(finding: Finding, run: Run) -> Advice:
         advice.summary = "the whole checkpoint was passed where only the model's weights belong."
         advice.fixes.append(
             Fix(
-                'Pass the entry that holds them, such as checkpoint["model"] or checkpoint["state_dict"].'
+                'Pass the entry that holds them, such as checkpoint["model"] or '
+                'checkpoint["state_dict"].'
             )
         )
     elif shapes:
@@ -82,16 +87,19 @@ def _advise_on_mismatch(finding: Finding, run: Run) -> Advice:
         )
         advice.fixes += [
             Fix(
-                "Build the model with the sizes (vocabulary, classes, width) that the checkpoint was trained with."
+                "Build the model with the sizes (vocabulary, classes, width) that the checkpoint "
+                "was trained with."
             ),
             Fix(
-                "If that layer is meant to change, drop its keys from the checkpoint and train it afresh."
+                "If that layer is meant to change, drop its keys from the checkpoint and train it "
+                "afresh."
             ),
         ]
         if shapes[2] == "[0]":
             advice.fixes = [
                 Fix(
-                    "It was saved while sharded, so it is empty: gather the weights when saving, or run DeepSpeed's zero_to_fp32.py."
+                    "It was saved while sharded, so it is empty: gather the weights when saving, "
+                    "or run DeepSpeed's zero_to_fp32.py."
                 )
             ]
         advice.no_help.append("strict=False: it excuses missing keys, not shapes.")
@@ -119,7 +127,8 @@ def _advise_on_unpickle(finding: Finding, run: Run) -> Advice:
         advice.fixes.insert(
             0,
             Fix(
-                f"Allow that one type before loading: torch.serialization.add_safe_globals([{forbidden[1]}])."
+                "Allow that one type before loading: "
+                f"torch.serialization.add_safe_globals([{forbidden[1]}])."
             ),
         )
     advice.no_help.append("Downloading it again: the file is whole.")
@@ -130,6 +139,7 @@ CAUSES = [
     Cause(
         "checkpoint-corrupt",
         _advise_on_corrupt,
+        phase="load",
         signs=[
             Sign(r"invalid load key, 'v'|Unsupported operand 118\b", *_LFS),
             Sign(
@@ -144,7 +154,8 @@ CAUSES = [
             ),
             Sign(r"PytorchStreamReader failed (?!locating file constants)"),
             Sign(
-                r"unexpected EOF, expected \d+ more bytes|storage has wrong (?:byte )?size|Invalid magic number; corrupt"
+                r"unexpected EOF, expected \d+ more bytes|storage has wrong (?:byte )?size"
+                r"|Invalid magic number; corrupt"
             ),
             Sign(r"Error while deserializing header|file not fully covered"),
             Sign(
@@ -170,7 +181,8 @@ CAUSES = [
                 often_handled=True,
             ),
             Sign(
-                r"No such file or directory: '(?P<path>[^']*(?:checkpoint-\d+/trainer_state\.json|/\.metadata|_optim_states\.pt|\.distcp))'",
+                r"No such file or directory: '(?P<path>[^']*(?:checkpoint-\d+/trainer_state\.json"
+                r"|/\.metadata|_optim_states\.pt|\.distcp))'",
                 "the checkpoint is incomplete: {path} is missing.",
                 often_handled=True,
             ),
@@ -179,16 +191,19 @@ CAUSES = [
     Cause(
         "checkpoint-mismatch",
         _advise_on_mismatch,
+        phase="load",
         signs=[
             Sign(r"Error\(s\) in loading state_dict", often_handled=True),
             Sign(
-                r"size mismatch for \S+: copying a param|(?:Missing|Unexpected) key\(s\) in state_dict",
+                r"size mismatch for \S+: copying a param"
+                r"|(?:Missing|Unexpected) key\(s\) in state_dict",
                 often_handled=True,
             ),
             Sign(
                 r"loaded state dict (?:has a different number of|contains a) parameter group",
                 "the optimizer in the checkpoint has other parameters than this one.",
-                "Freeze and group the same parameters as the run that saved it, or load the weights alone and start a new optimizer.",
+                "Freeze and group the same parameters as the run that saved it, or load the "
+                "weights alone and start a new optimizer.",
             ),
             Sign(
                 r"checkpoint being loaded used a DP world size of (?P<saved>\d+)",
@@ -196,11 +211,13 @@ CAUSES = [
                 "Resume on {saved} ranks, or convert it with DeepSpeed's ds_to_universal.py.",
             ),
             Sign(
-                r"Missing key in checkpoint state_dict|Size mismatch between saved|ignore_mismatched_sizes",
+                r"Missing key in checkpoint state_dict|Size mismatch between saved"
+                r"|ignore_mismatched_sizes",
                 often_handled=True,
             ),
             Sign(
-                r"please ensure that the architectures match|(?:Optimizer|Criterion) does not match; please reset",
+                r"please ensure that the architectures match"
+                r"|(?:Optimizer|Criterion) does not match; please reset",
                 often_handled=True,
             ),
             Sign(
@@ -208,7 +225,8 @@ CAUSES = [
                 often_handled=True,
             ),
             Sign(
-                r"value from checkpoint \(.{0,40}\) is not equal to the input|class input value .{0,60} and checkpoint",
+                r"value from checkpoint \(.{0,40}\) is not equal to the input"
+                r"|class input value .{0,60} and checkpoint",
                 often_handled=True,
             ),
             Sign(
@@ -230,24 +248,28 @@ CAUSES = [
     Cause(
         "checkpoint-unpickle",
         _advise_on_unpickle,
+        phase="load",
         signs=[
             Sign(
                 r"Weights only load failed|Unsupported global: GLOBAL",
-                "the checkpoint holds more than tensors, which torch.load refuses by default since 2.6.",
+                "the checkpoint holds more than tensors, which torch.load refuses by default "
+                "since 2.6.",
                 _TRUSTED,
                 often_handled=True,
             ),
             Sign(
                 r"No module named '(?P<name>[\w.]+)'",
                 "the checkpoint refers to the module {name}, which cannot be imported here.",
-                "Put the code that saved it on PYTHONPATH (or install the same version of {name}), load it once, and save its state_dict.",
+                "Put the code that saved it on PYTHONPATH (or install the same version of "
+                "{name}), load it once, and save its state_dict.",
                 within=_UNPICKLING,
                 often_handled=True,
             ),
             Sign(
                 r"Can't get attribute '(?P<name>[\w.]+)' on <module",
                 "the checkpoint refers to the class {name}, which is not defined here.",
-                "Import or define {name} where the message says, load it once, and save its state_dict.",
+                "Import or define {name} where the message says, load it once, and save its "
+                "state_dict.",
                 within=_LOADING,
                 often_handled=True,
             ),

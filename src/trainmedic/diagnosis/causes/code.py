@@ -16,20 +16,47 @@ _DISTRIBUTIONS = {
     "hydra": "hydra-core", "dotenv": "python-dotenv", "pkg_resources": "setuptools",
 }  # fmt: skip
 _WELL_KNOWN = {
-    "torch", "torchvision", "torchaudio", "numpy", "scipy", "pandas", "matplotlib", "tqdm", "transformers",
-    "datasets", "accelerate", "deepspeed", "peft", "trl", "timm", "einops", "wandb", "tensorboard",
+    "torch", "torchvision", "torchaudio", "numpy", "scipy", "pandas", "matplotlib", "tqdm",
+    "transformers", "datasets", "accelerate", "deepspeed", "peft", "trl", "timm", "einops", "wandb",
     "lightning", "omegaconf", "sentencepiece", "safetensors", "bitsandbytes", "triton", "h5py",
+    "tensorboard",
 }  # fmt: skip
 # What the commonest messages mean.
 _HINTS = {
-    r"Expected all tensors to be on the same device|and weight type \(": "Move the input and the model to the same device and dtype.",
-    r"shapes cannot be multiplied|must match the size of tensor|is invalid for input of size|to have \d+ channels": "Print the shapes there: what arrives is not what the layer was built for.",
-    r"stack expects each tensor to be equal size": "Samples differ in size: pad or resize them, or give the DataLoader a collate_fn.",
-    r"does not require grad and does not have a grad_fn": "The loss is cut off from the parameters: look for no_grad, .detach(), .item() or a wholly frozen model.",
-    r"backward through the graph a second time": "A tensor from the last step is being used again: .detach() it.",
-    r"modified by an inplace operation": "torch.autograd.detect_anomaly() shows which operation changed it.",
-    r"No such file or directory|Permission denied": "Check that path from the job's working directory, on every node.",
-    r"unexpected keyword argument|has no attribute": "If the name is a library's, the installed version is not the one that this code was written for.",
+    r"Expected all tensors to be on the same device|and weight type \(": (
+"Move the input and the "
+    "model to the same "
+    "device and dtype."
+),
+    r"shapes cannot be multiplied|must match the size of tensor|is invalid for input of size"
+    r"|to have \d+ channels": (
+"Print the shapes there: what arrives is not what the layer was "
+    "built for."
+),
+    r"stack expects each tensor to be equal size": (
+"Samples differ in size: pad or resize them, "
+    "or give the DataLoader a collate_fn."
+),
+    r"does not require grad and does not have a grad_fn": (
+"The loss is cut off from the parameters: look for no_grad, .detach(), .item() or a "
+    "wholly frozen model."
+),
+    r"backward through the graph a second time": (
+"A tensor from the last step is being used "
+    "again: .detach() it."
+),
+    r"modified by an inplace operation": (
+"torch.autograd.detect_anomaly() shows which operation "
+    "changed it."
+),
+    r"No such file or directory|Permission denied": (
+"Check that path from the job's working "
+    "directory, on every node."
+),
+    r"unexpected keyword argument|has no attribute": (
+"If the name is a library's, the installed version is not the one that this code was "
+    "written for."
+),
 }  # fmt: skip
 
 
@@ -40,7 +67,8 @@ def _advise_on_exception(finding: Finding, run: Run) -> Advice:
     first_line = shorten(error.message.strip().partition("\n")[0], 160).rstrip(".")
     kind = error.kind.rpartition(".")[2]
     advice = Advice(
-        f"{name_ranks(finding.ranks, 'the job')} raised {kind}{during(finding.phase)}{f': {first_line}' if first_line else ''}."
+        f"{name_ranks(finding.ranks, 'the job')} raised "
+        f"{kind}{during(finding.phase)}{f': {first_line}' if first_line else ''}."
     )
     hint = next((hint for pattern, hint in _HINTS.items() if re.search(pattern, error.message)), "")
     if frame:
@@ -54,14 +82,13 @@ def _advise_on_exception(finding: Finding, run: Run) -> Advice:
     elif error.frames:
         advice.fixes.append(
             Fix(
-                f"No line of your own is involved: check the options and data that reach {describe(error.frames[-1])}. {hint}".strip()
+                "No line of your own is involved: check the options and data that reach "
+                f"{describe(error.frames[-1])}. {hint}".strip()
             )
         )
     else:
         advice.fixes.append(
-            Fix(
-                f"The traceback is missing: find it in that process's standard error. {hint}".strip()
-            )
+            Fix(f"The traceback is missing: look in that process's stderr. {hint}".strip())
         )
     return advice
 
@@ -71,7 +98,8 @@ def _advise_on_crash(finding: Finding, run: Run) -> Advice:
     in_worker = "worker" in finding.message
     who = "a DataLoader worker" if in_worker else name_ranks(finding.ranks)
     advice = Advice(
-        f"{who} crashed in native code{f' ({signal_name(signal)})' if signal else ''}{during(finding.phase)}.",
+        f"{who} crashed in native "
+        f"code{f' ({signal_name(signal)})' if signal else ''}{during(finding.phase)}.",
         fixes=[
             Fix("Run again with PYTHONFAULTHANDLER=1, which prints the Python line that called it.")
         ],
@@ -93,7 +121,8 @@ def _advise_on_crash(finding: Finding, run: Run) -> Advice:
     elif signal == SIGNALS["SIGBUS"]:
         advice.fixes.append(
             Fix(
-                "SIGBUS means that a mapped file had no room or shrank: check df -h /dev/shm, and whether a mapped checkpoint was overwritten."
+                "SIGBUS means that a mapped file had no room or shrank: check df -h /dev/shm, and "
+                "whether a mapped checkpoint was overwritten."
             )
         )
     else:
@@ -110,10 +139,12 @@ def _advise_on_arguments(finding: Finding, run: Run) -> Advice:
     if "--local-rank" in finding.message or "--local_rank" in finding.message:
         return Advice(
             "the launcher passes a local rank as an argument, and the script does not accept it.",
-            "torch 2's torch.distributed.launch spells it --local-rank; earlier ones and DeepSpeed, --local_rank.",
+            "torch 2's torch.distributed.launch spells it --local-rank; earlier ones and "
+            "DeepSpeed, --local_rank.",
             [
                 Fix(
-                    'Accept both: add_argument("--local-rank", "--local_rank", type=int). Or use torchrun, and read LOCAL_RANK from the environment.'
+                    'Accept both: add_argument("--local-rank", "--local_rank", type=int). Or use '
+                    "torchrun, and read LOCAL_RANK from the environment."
                 )
             ],
         )
@@ -140,7 +171,8 @@ def _advise_on_dependency(finding: Finding, run: Run) -> Advice:
     if top != module:
         advice.fixes.append(
             Fix(
-                f"{top} is there, but this version of it has no {module}: install the version that the project names."
+                f"{top} is there, but this version of it has no {module}: install the version "
+                "that the project names."
             )
         )
     elif top in _DISTRIBUTIONS or top in _WELL_KNOWN:
@@ -154,7 +186,8 @@ def _advise_on_dependency(finding: Finding, run: Run) -> Advice:
         # A guessed name could install a stranger's package.
         advice.fixes.append(
             Fix(
-                f"If {top} is the project's own, run from its root or add that to PYTHONPATH. If not, install the project's requirements."
+                f"If {top} is the project's own, run from its root or add that to PYTHONPATH. If "
+                "not, install the project's requirements."
             )
         )
     return advice
@@ -169,13 +202,17 @@ CAUSES = [
         "extension-build",
         from_sign(
             "a C++ or CUDA extension could not be compiled.",
-            f"Fix the compiler's first error above, or install a wheel built for this torch. {_STALE}",
+            "Fix the compiler's first error above, or install a wheel built for this torch. "
+            f"{_STALE}",
         ),
+        phase="startup",
         signs=[
             Sign(
-                r"Installed CUDA version (?P<toolkit>[\d.]+) does not match the version torch was compiled with (?P<torch>[\d.]+?),? unable to compile",
+                r"Installed CUDA version (?P<toolkit>[\d.]+) does not match the version torch was"
+                r" compiled with (?P<torch>[\d.]+?),? unable to compile",
                 "the CUDA toolkit is {toolkit}, and torch was built with {torch}.",
-                "Install toolkit {torch} and point CUDA_HOME at it, or install a torch built for {toolkit}.",
+                "Install toolkit {torch} and point CUDA_HOME at it, or install a torch built for "
+                "{toolkit}.",
             ),
             Sign(
                 r"detected CUDA version \((?P<toolkit>[\d.]+)\) mismatches",
@@ -183,7 +220,8 @@ CAUSES = [
                 _TOOLKIT,
             ),
             Sign(
-                r"CUDA_HOME (?:environment variable is not set|does not exist)|No such file or directory: '[^']*nvcc'|nvcc: not found",
+                r"CUDA_HOME (?:environment variable is not set|does not exist)"
+                r"|No such file or directory: '[^']*nvcc'|nvcc: not found",
                 "there is no CUDA compiler to build an extension with.",
                 _TOOLKIT,
                 often_handled=True,
@@ -219,7 +257,8 @@ CAUSES = [
                 "Install gcc and g++, or set CC and CXX.",
             ),
             Sign(
-                r"Error building extension|ninja: build stopped|Unable to JIT load the|CppCompileError|nvcc fatal"
+                r"Error building extension|ninja: build stopped|Unable to JIT load the"
+                r"|CppCompileError|nvcc fatal"
             ),
             Sign(
                 r"Command '\['(?:ninja|[\w/.-]*(?:gcc|g\+\+|c\+\+|nvcc))'|'which', 'c\+\+'",
@@ -237,9 +276,12 @@ CAUSES = [
     Cause(
         "bad-arguments",
         _advise_on_arguments,
+        phase="startup",
         signs=[
             Sign(
-                r"(?:^|[^\s:]: )error: (?P<what>(?:unrecognized arguments|the following arguments are required|argument [\w/-]+: |ambiguous option|one of the arguments).{0,300})",
+                r"(?:^|[^\s:]: )error: (?P<what>(?:unrecognized arguments"
+                r"|the following arguments are required|argument [\w/-]+: |ambiguous option"
+                r"|one of the arguments).{0,300})",
                 "the command line was rejected: {what}",
             ),
             Sign(
@@ -249,7 +291,8 @@ CAUSES = [
             Sign(
                 r"(?P<flag>--[\w-]+)(?:=\S*)?: command not found",
                 "the shell took {flag} for a command, so the line before it does not continue.",
-                "End the line before with a backslash, with no space, comment or blank line after it.",
+                "End the line before with a backslash, with no space, comment or blank line after "
+                "it.",
                 Weight.DECISIVE,
             ),
             Sign(
@@ -258,16 +301,22 @@ CAUSES = [
                 "Correct the path, or change to the project's folder first.",
             ),
             Sign(
-                r"Could not override '|Cannot find primary config|Key '\S+' (?:is )?not in (?:struct|')|Missing mandatory value|Error parsing override|: Could not find '\S+'$|LexerNoViableAlt"
+                r"Could not override '|Cannot find primary config"
+                r"|Key '\S+' (?:is )?not in (?:struct|')|Missing mandatory value"
+                r"|Error parsing override|: Could not find '\S+'$|LexerNoViableAlt"
             ),
             Sign(
-                r"FATAL Flags parsing error|Error: (?:No such option|Missing (?:option|argument)|Invalid value for|Got unexpected extra)|Could not consume arg"
+                r"FATAL Flags parsing error|Error: "
+                r"(?:No such option|Missing (?:option|argument)|Invalid value for"
+                r"|Got unexpected extra)|Could not consume arg"
             ),
             Sign(
-                r"error: (?:Parser key|Validation failed|Unrecognized arguments)|Unrecognized options|Some keys are not used by the HfArg"
+                r"error: (?:Parser key|Validation failed|Unrecognized arguments)"
+                r"|Unrecognized options|Some keys are not used by the HfArg"
             ),
             Sign(
-                r"Check batch related parameters|DeepSpeed config values that mismatch|Non-existent (?:config )?key: |argparse\.Argument(?:Type)?Error"
+                r"Check batch related parameters|DeepSpeed config values that mismatch"
+                r"|Non-existent (?:config )?key: |argparse\.Argument(?:Type)?Error"
             ),
             Sign(
                 r"^(?:Value|Assertion)Error: ",
@@ -279,15 +328,18 @@ CAUSES = [
     Cause(
         "missing-dependency",
         _advise_on_dependency,
+        phase="startup",
         signs=[
             Sign(r"No module named '?(?P<module>[\w.]+)", often_handled=True),
             Sign(
-                r"python[\d.]*: (?:No module named (?P<module>[\w.]+)|Error while finding module specification)"
+                r"python[\d.]*: (?:No module named (?P<module>[\w.]+)"
+                r"|Error while finding module specification)"
             ),
             Sign(
                 r"(?P<library>[\w.+-]+\.so[\w.]*): undefined symbol",
                 "{library} was built for another version of torch or CUDA.",
-                "Reinstall the package that it belongs to, built for the installed torch (pip install --no-build-isolation --no-cache-dir --force-reinstall --no-deps).",
+                "Reinstall the package that it belongs to, built for the installed torch (pip "
+                "install --no-build-isolation --no-cache-dir --force-reinstall --no-deps).",
                 often_handled=True,
             ),
             Sign(
@@ -309,23 +361,27 @@ CAUSES = [
                 often_handled=True,
             ),
             Sign(
-                r"^(?:[\w.]+\.)?(?:ImportError|ModuleNotFoundError|PackageNotFoundError|DistributionNotFound)\b",
+                r"^(?:[\w.]+\.)?(?:ImportError|ModuleNotFoundError|PackageNotFoundError"
+                r"|DistributionNotFound)\b",
                 often_handled=True,
             ),
             Sign(
-                r"numpy\.dtype size changed|Numpy is not available|`np\.\w+` was removed|module 'numpy' has no attribute",
+                r"numpy\.dtype size changed|Numpy is not available|`np\.\w+` was removed"
+                r"|module 'numpy' has no attribute",
                 "the installed NumPy is not the one that this code was built for.",
                 "Install the NumPy version that the project names.",
                 often_handled=True,
             ),
             Sign(
-                r"(?i)(?:please|need to|must) (?:first )?install|is not installed|requires \S+ to be installed",
+                r"(?i)(?:please|need to|must) (?:first )?install|is not installed"
+                r"|requires \S+ to be installed",
                 likely=True,
                 often_handled=True,
             ),
             Sign(r"error while loading shared libraries"),
             Sign(
-                r"\b(?P<program>python[\d.]*|torchrun|deepspeed|accelerate|mpirun|[\w-]+-(?:cli|train)): (?:command not found|No such file or directory)",
+                r"\b(?P<program>python[\d.]*|torchrun|deepspeed|accelerate|mpirun|[\w-]+-(?:cli"
+                r"|train)): (?:command not found|No such file or directory)",
                 "{program} is not on the job's PATH.",
                 "Activate the environment inside the job's script, before that line.",
             ),
@@ -336,15 +392,20 @@ CAUSES = [
         _advise_on_crash,
         signs=[
             Sign(
-                r"Unexpected (?:segmentation fault|floating-point exception) encountered in worker|killed by signal: (?:Segmentation|Floating|Illegal)",
+                r"Unexpected (?:segmentation fault"
+                r"|floating-point exception) encountered in worker"
+                r"|killed by signal: (?:Segmentation|Floating|Illegal)",
                 weight=Weight.DEATH,
             ),
             Sign(
-                r"Fatal Python error: (?:Segmentation fault|Illegal instruction|Floating)|Caught signal 11 |Windows fatal exception: access",
+                r"Fatal Python error: (?:Segmentation fault|Illegal instruction|Floating)"
+                r"|Caught signal 11 |Windows fatal exception: access",
                 weight=Weight.DEATH,
             ),
             Sign(
-                r"free\(\): (?:invalid|double|corrupted)|double free or corruption|corrupted (?:size vs|double-linked)|munmap_chunk\(\): invalid|malloc\w*\(\): (?:invalid|corrupted|unaligned|memory)|stack smashing detected",
+                r"free\(\): (?:invalid|double|corrupted)|double free or corruption"
+                r"|corrupted (?:size vs|double-linked)|munmap_chunk\(\): invalid"
+                r"|malloc\w*\(\): (?:invalid|corrupted|unaligned|memory)|stack smashing detected",
                 weight=Weight.DEATH,
             ),
             Sign(r"(?:exit ?code|exit status):? (?:3221225477|-1073741819)", weight=Weight.DEATH),

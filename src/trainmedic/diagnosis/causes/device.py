@@ -5,7 +5,10 @@ from ...report import Fix
 from ..cause import Advice, Cause, Finding, Sign, Weight, from_sign
 from ..run import Run
 
-_BLOCKING = "Run again with CUDA_LAUNCH_BLOCKING=1: kernels report late, so the traceback points past the real line."
+_BLOCKING = (
+    "Run again with CUDA_LAUNCH_BLOCKING=1: kernels report late, so the traceback points past the "
+    "real line."
+)
 _XID = r"NVRM: Xid \([^)]{1,30}\): (?P<xid>{})\b"
 # From NVIDIA's catalogue of Xid errors. Those left out follow another fault, or are harmless.
 _HARDWARE_XIDS = "48|54|62|64|74|79|94|95|109|110|119|120|140|143"
@@ -54,33 +57,42 @@ GPU_SETUP = Cause(
     "gpu-setup",
     from_sign(
         "CUDA could not be started.",
-        "Check that nvidia-smi works in the same shell or container, and that torch's CUDA version suits the driver.",
+        "Check that nvidia-smi works in the same shell or container, and that torch's CUDA "
+        "version suits the driver.",
         confirm="nvidia-smi; python -m torch.utils.collect_env",
     ),
+    phase="startup",
     signs=[
         Sign(
-            r"invalid device ordinal|Invalid device id|device >= 0 && device < num_gpus|But your machine only has",
+            r"invalid device ordinal|Invalid device id|device >= 0 && device < num_gpus"
+            r"|But your machine only has",
             "the job asked for a GPU that this process cannot see.",
-            "Start no more ranks on a node than it has visible GPUs (--nproc-per-node, CUDA_VISIBLE_DEVICES), and pick each one's GPU by LOCAL_RANK.",
+            "Start no more ranks on a node than it has visible GPUs (--nproc-per-node, "
+            "CUDA_VISIBLE_DEVICES), and pick each one's GPU by LOCAL_RANK.",
         ),
         Sign(
             r"Duplicate GPU detected|Multiple Ranks are using the same GPU",
             "two ranks are using the same GPU.",
-            "Call torch.cuda.set_device(LOCAL_RANK) before the first collective, and start no more ranks than there are GPUs.",
+            "Call torch.cuda.set_device(LOCAL_RANK) before the first collective, and start no "
+            "more ranks than there are GPUs.",
         ),
         Sign(
             r"no kernel image is available|invalid device function|unsupported toolchain",
             "this build has no kernels for this GPU.",
-            "Install a torch build, and rebuild extensions, for this GPU's architecture: compare torch.cuda.get_arch_list() with get_device_capability().",
+            "Install a torch build, and rebuild extensions, for this GPU's architecture: compare "
+            "torch.cuda.get_arch_list() with get_device_capability().",
         ),
         Sign(
-            r"Torch not compiled with CUDA enabled|doesn't have NCCL built in|has no attribute '_cuda_setDevice'",
+            r"Torch not compiled with CUDA enabled|doesn't have NCCL built in"
+            r"|has no attribute '_cuda_setDevice'",
             "this torch was built without CUDA or NCCL.",
             "Install a CUDA build of torch. On Windows or macOS, use the gloo backend.",
             often_handled=True,
         ),
         Sign(
-            r"No (?:CUDA|HIP) GPUs are available|Found no NVIDIA driver|no CUDA-capable device is detected|only supported with GPUs|No supported gpu backend",
+            r"No (?:CUDA|HIP) GPUs are available|Found no NVIDIA driver"
+            r"|no CUDA-capable device is detected|only supported with GPUs"
+            r"|No supported gpu backend",
             "the job sees no GPU.",
             "Ask for one (--gres=gpu:1, docker run --gpus all), and check CUDA_VISIBLE_DEVICES.",
             often_handled=True,
@@ -88,12 +100,15 @@ GPU_SETUP = Cause(
         Sign(
             r"Attempting to deserialize object on (?:a )?CUDA device",
             "the checkpoint was saved on a GPU that this process cannot see.",
-            'Pass map_location="cpu" to torch.load, and check that the job has the GPUs that you expect.',
+            'Pass map_location="cpu" to torch.load, and check that the job has the GPUs that you '
+            "expect.",
         ),
         Sign(
-            r"driver on your system is too old|driver version is insufficient|unsupported display driver|forward compatibility was attempted",
+            r"driver on your system is too old|driver version is insufficient"
+            r"|unsupported display driver|forward compatibility was attempted",
             "the NVIDIA driver is older than this torch needs.",
-            "Update the driver, or install a torch built for the CUDA version that nvidia-smi shows.",
+            "Update the driver, or install a torch built for the CUDA version that nvidia-smi "
+            "shows.",
             often_handled=True,
         ),
         Sign(
@@ -118,18 +133,21 @@ GPU_SETUP = Cause(
             'Keep CUDA out of the Dataset and its workers, or start processes with "spawn".',
         ),
         Sign(
-            r"Could not load library libcu|cuDNN version incompatibility|CUDNN_STATUS_SUBLIBRARY|Unable to load any of \{libcudnn",
+            r"Could not load library libcu|cuDNN version incompatibility|CUDNN_STATUS_SUBLIBRARY"
+            r"|Unable to load any of \{libcudnn",
             "torch found another cuDNN or CUDA library than its own.",
             "Take the system's CUDA folders out of LD_LIBRARY_PATH.",
         ),
         Sign(
-            r"doesn't support bf16|does not support bfloat16|only supports Ampere GPUs|Bfloat16 is only supported on GPUs",
+            r"doesn't support bf16|does not support bfloat16|only supports Ampere GPUs"
+            r"|Bfloat16 is only supported on GPUs",
             "this GPU is too old for bf16 or FlashAttention.",
             "Use fp16 and PyTorch's own attention, or an Ampere or later GPU.",
             often_handled=True,
         ),
         Sign(
-            r"CUDA (?:driver initialization failed|unknown error - this may be)|Unexpected error from cudaGetDeviceCount|CUDA Setup failed",
+            r"CUDA (?:driver initialization failed|unknown error - this may be)"
+            r"|Unexpected error from cudaGetDeviceCount|CUDA Setup failed",
             often_handled=True,
         ),
         Sign(
@@ -151,13 +169,16 @@ CAUSES = [
             Sign(
                 r"Assertion `(?:t|cur_target) >= 0 && (?:t|cur_target) < n_classes`",
                 "a label is outside the model's range of classes.",
-                "Check that labels run from 0 to the number of outputs less one, or equal ignore_index.",
+                "Check that labels run from 0 to the number of outputs less one, or equal "
+                "ignore_index.",
                 Weight.DECISIVE,
             ),
             Sign(
-                r"Assertion `srcIndex < srcSelectDimSize`|vectorized gather kernel index out of bounds",
+                r"Assertion `srcIndex < srcSelectDimSize`"
+                r"|vectorized gather kernel index out of bounds",
                 "an index is past the end of an embedding or tensor.",
-                "Compare the largest token id with the embedding's size (resize it after adding tokens), and the longest sample with the model's positions.",
+                "Compare the largest token id with the embedding's size (resize it after adding "
+                "tokens), and the longest sample with the model's positions.",
                 Weight.DECISIVE,
             ),
             Sign(
@@ -184,7 +205,8 @@ CAUSES = [
                 weight=Weight.DECISIVE,
             ),
             Sign(
-                r"uncorrectable (?:ECC|NVLink) error|over nvlink or a hardware error|cudaErrorECCUncorrectable",
+                r"uncorrectable (?:ECC|NVLink) error|over nvlink or a hardware error"
+                r"|cudaErrorECCUncorrectable",
                 "a GPU's memory or NVLink failed.",
                 weight=Weight.DECISIVE,
             ),
@@ -195,7 +217,8 @@ CAUSES = [
             ),
             Sign(r"HW Exception by GPU|UR_RESULT_ERROR_DEVICE_LOST", likely=True),
             Sign(
-                r"(?i)(?:cuda|hip) (?:runtime )?(?:error|failure).{0,12}(?:unspecified launch failure|unknown error|the launch timed out)",
+                r"(?i)(?:cuda|hip) (?:runtime )?(?:error|failure).{0,12}"
+                r"(?:unspecified launch failure|unknown error|the launch timed out)",
                 weight=Weight.DEATH,
                 likely=True,
             ),
@@ -210,12 +233,14 @@ CAUSES = [
         from_sign(
             "a GPU kernel touched memory that is not its own.",
             _BLOCKING,
-            "Then check that line for a tensor of more than 2**31 elements, inputs on another GPU, or an extension built for another torch.",
+            "Then check that line for a tensor of more than 2**31 elements, inputs on another "
+            "GPU, or an extension built for another torch.",
             "If it strikes at random steps and always on the same GPU, suspect the card.",
         ),
         signs=[
             Sign(
-                r"an illegal (?:memory access|instruction) was encountered|cudaErrorIllegalAddress|CUDA_ERROR_ILLEGAL_ADDRESS"
+                r"an illegal (?:memory access|instruction) was encountered"
+                r"|cudaErrorIllegalAddress|CUDA_ERROR_ILLEGAL_ADDRESS"
             ),
             Sign(r"[Ee]rror.{0,12}misaligned address|Memory access fault by GPU"),
             Sign(_xid(_APPLICATION_XIDS), weight=Weight.DEATH, likely=True),

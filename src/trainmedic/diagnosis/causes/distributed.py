@@ -14,8 +14,14 @@ from ..wording import capitalised, during, name_ranks
 _WORK = r"SeqNum=(\d{1,12}), OpType=(\w+)(?:, NumelIn=(\d+))?"
 # Sizes may differ between ranks in these.
 _UNEVEN = ("ALLTOALL", "SEND", "RECV", "COALESCED", "GATHER", "SCATTER")
-_SAME_PATH = "Make every rank take the same path: look for a collective (a save, a metric, a log with sync) under `if rank == 0`, and for ranks with different numbers of batches."
-_INTERFACE = "Name the interface that reaches the other nodes (see `ip -br addr`) in NCCL_SOCKET_IFNAME and GLOO_SOCKET_IFNAME."
+_SAME_PATH = (
+    "Make every rank take the same path: look for a collective (a save, a metric, a log with "
+    "sync) under `if rank == 0`, and for ranks with different numbers of batches."
+)
+_INTERFACE = (
+    "Name the interface that reaches the other nodes (see `ip -br addr`) in NCCL_SOCKET_IFNAME "
+    "and GLOO_SOCKET_IFNAME."
+)
 
 
 class _Waiting(NamedTuple):
@@ -82,8 +88,10 @@ def _advise_on_timeout(finding: Finding, run: Run) -> Advice:
     operation = re.search(r"OpType=_?(\w+)", finding.message)
     late = name_ranks(finding.ranks, "another rank")
     advice = Advice(
-        f"{name_ranks(waiting.keys() - finding.ranks, 'a rank')} waited{f' {seconds} s' if seconds else ''} in "
-        f"{operation[1].lower() if operation else 'a collective'} for {late}{during(finding.phase)}.",
+        f"{name_ranks(waiting.keys() - finding.ranks, 'a rank')} "
+        f"waited{f' {seconds} s' if seconds else ''} in "
+        f"{operation[1].lower() if operation else 'a collective'} for "
+        f"{late}{during(finding.phase)}.",
         "A rank that reports a timeout is usually one that waited, not the one at fault.",
     )
     context = finding.context.text.lower() if finding.context else ""
@@ -94,7 +102,8 @@ def _advise_on_timeout(finding: Finding, run: Run) -> Advice:
     ):
         advice.fixes.append(
             run.settings.fix(
-                "If one rank does that work alone, do it beforehand or on all ranks, or allow it more time",
+                "If one rank does that work alone, do it beforehand or on all ranks, or allow it "
+                "more time",
                 {"timeout": max(4 * (seconds or 0), 7200)},
             )
         )
@@ -104,7 +113,8 @@ def _advise_on_timeout(finding: Finding, run: Run) -> Advice:
         )
     advice.fixes += [
         Fix(
-            f"{capitalised(late)} never arrived: read its own last lines, or take its stack with py-spy dump while the others wait."
+            f"{capitalised(late)} never arrived: read its own last lines, or take its stack with "
+            "py-spy dump while the others wait."
         ),
         Fix(_SAME_PATH),
     ]
@@ -112,20 +122,24 @@ def _advise_on_timeout(finding: Finding, run: Run) -> Advice:
 
 
 def _advise_on_rendezvous(finding: Finding, run: Run) -> Advice:
-    if (
-        "in use" not in finding.message
-        and "EADDRINUSE" not in finding.message
-        and "failed to listen" not in finding.message
-    ):
+    if not re.search("in use|EADDRINUSE|failed to listen|utilizing it", finding.message):
         advice = from_sign(
             "the ranks never all met at start-up.",
-            "Check that every node was started, with the same MASTER_ADDR, MASTER_PORT and number of nodes, and a node rank of its own.",
-            "From another node, check that the address resolves and the port is open: nc -vz MASTER_ADDR MASTER_PORT.",
+            "Check that every node was started, with the same MASTER_ADDR, MASTER_PORT and number "
+            "of nodes, and a node rank of its own.",
+            "From another node, check that the address resolves and the port is open: nc -vz "
+            "MASTER_ADDR MASTER_PORT.",
         )(finding, run)
         if joined := re.search(
             r"(\d+)/(\d+) clients joined|world_size=(?P<of>\d+), \w+=(?P<in>\d+)", finding.message
         ):
-            advice.summary = f"only {joined[1] or joined['in']} of {joined[2] or joined['of']} ranks or nodes arrived at start-up."
+            came, expected = int(joined[1] or joined["in"]), int(joined[2] or joined["of"])
+            advice.summary = (
+                f"only {came} of {expected} ranks or nodes arrived at start-up."
+                if came < expected
+                else f"{came} ranks arrived at start-up, not {expected}: two jobs, or a stale "
+                "file, share the meeting place."
+            )
         return advice
     named = re.search(r"(?:\]:|\d:|port: )(\d{4,5})\b", finding.message)
     port = int(named[1]) if named else None
@@ -135,7 +149,8 @@ def _advise_on_rendezvous(finding: Finding, run: Run) -> Advice:
     if "slurm" in run.settings.frameworks:
         advice.fixes.append(
             Fix(
-                "If srun starts the launcher, start one on each node (--ntasks-per-node=1). With one for each task, no port is free."
+                "If srun starts the launcher, start one on each node (--ntasks-per-node=1). With "
+                "one for each task, no port is free."
             )
         )
     advice.fixes.append(
@@ -155,7 +170,8 @@ def _advise_on_unused(finding: Finding, run: Run) -> Advice:
             fixes=[
                 Fix("With gradient checkpointing, pass use_reentrant=False."),
                 Fix(
-                    "Otherwise pass static_graph=True to DistributedDataParallel, or use the parameter in one forward call only."
+                    "Otherwise pass static_graph=True to DistributedDataParallel, or use the "
+                    "parameter in one forward call only."
                 ),
             ],
             no_help=["find_unused_parameters=True: with checkpointing, it is what causes this."],
@@ -172,7 +188,8 @@ def _advise_on_unused(finding: Finding, run: Run) -> Advice:
                 + ("" if names else " TORCH_DISTRIBUTED_DEBUG=DETAIL lists their names.")
             ),
             run.settings.fix(
-                "If they are used only on some steps, let DDP look for them (find_unused_parameters=True)",
+                "If they are used only on some steps, let DDP look for them "
+                "(find_unused_parameters=True)",
                 {"find_unused": "true"}
                 if "trainer" in run.settings.frameworks
                 else {"find_unused": ""},
@@ -192,9 +209,11 @@ COLLECTIVE_MISMATCH = Cause(
     signs=[
         Sign(r"Detected mismatch between collectives on ranks"),
         Sign(
-            r"DDP expects same model across all ranks, but (?P<how>.{1,120}?params, while.{1,60}?params)",
+            r"DDP expects same model across all ranks, but "
+            r"(?P<how>.{1,120}?params, while.{1,60}?params)",
             "the ranks built different models: {how}.",
-            "Build the same model on every rank. A count of 0 means instead that ranks were out of step, or on one GPU, before DDP.",
+            "Build the same model on every rank. A count of 0 means instead that ranks were out "
+            "of step, or on one GPU, before DDP.",
         ),
         Sign(
             r"appears not to match \w+ of the same param in process 0",
@@ -202,10 +221,12 @@ COLLECTIVE_MISMATCH = Cause(
             "Build the same model on every rank.",
         ),
         Sign(
-            r"Message truncated : received|op\.preamble\.length <= op\.nbytes|disagreement between rank0 and rank"
+            r"Message truncated : received|op\.preamble\.length <= op\.nbytes"
+            r"|disagreement between rank0 and rank"
         ),
         Sign(
-            r"Collective mismatch|Unable to unpickle data from other workers|Received data size doesn't match",
+            r"Collective mismatch|Unable to unpickle data from other workers"
+            r"|Received data size doesn't match",
             weight=Weight.WAIT,
             likely=True,
         ),
@@ -216,18 +237,22 @@ CAUSES = [
     Cause(
         "ddp-unused-params",
         _advise_on_unused,
+        phase="train",
         signs=[
             Sign(
-                r"Expected to have finished reduction in the prior|Expected to mark a variable ready only once"
+                r"Expected to have finished reduction in the prior"
+                r"|Expected to mark a variable ready only once"
             ),
             Sign(
-                r"your LightningModule has parameters that were not used|has been marked as ready twice"
+                r"your LightningModule has parameters that were not used"
+                r"|has been marked as ready twice"
             ),
         ],
     ),
     Cause(
         "rendezvous",
         _advise_on_rendezvous,
+        phase="startup",
         signs=[
             Sign(r"failed to listen on any local network address|EADDRINUSE"),
             Sign(r"Address already in use", within="rendezvous|init_process_group|TCPStore"),
@@ -238,16 +263,19 @@ CAUSES = [
                 "Start it with torchrun.",
             ),
             Sign(
-                r"waiting for clients\. \d+/\d+ clients joined|Timed out initializing process group",
+                r"waiting for clients\. \d+/\d+ clients joined"
+                r"|Timed out initializing process group",
                 weight=Weight.WAIT,
             ),
             Sign(
-                r"client socket has timed out after|client socket has failed to connect to any network address",
+                r"client socket has timed out after"
+                r"|client socket has failed to connect to any network address",
                 weight=Weight.WAIT,
             ),
             Sign(r"RendezvousTimeoutError|connect\(\) timed out", weight=Weight.WAIT),
             Sign(
-                r"Socket Timeout|wait timeout after|Connection (?:refused|reset)|Name or service not known|No route to host",
+                r"Socket Timeout|wait timeout after|Connection (?:refused|reset)"
+                r"|Name or service not known|No route to host",
                 weight=Weight.WAIT,
                 within=r"rendezvous\.py|init_process_group|next_rendezvous|_rendezvous ",
             ),
@@ -259,7 +287,8 @@ CAUSES = [
             Sign(
                 r"retrieving ncclUniqueId from \[0\].{0,200}(?:Timeout|timeout)",
                 "rank 0 did not reach its first collective in time.",
-                "See what rank 0 was doing alone (a download, preprocessing), and do that beforehand.",
+                "See what rank 0 was doing alone (a download, preprocessing), and do that "
+                "beforehand.",
                 Weight.WAIT,
                 likely=True,
             ),
@@ -277,7 +306,8 @@ CAUSES = [
         _advise_on_timeout,
         signs=[
             Sign(
-                r"[Rr]anks? \[?(?P<late>[\d, ]+)\]? (?:failed to pass monitoredBarrier|are the lagging)",
+                r"[Rr]anks? \[?(?P<late>[\d, ]+)\]? "
+                r"(?:failed to pass monitoredBarrier|are the lagging)",
                 weight=Weight.WAIT,
             ),
             Sign(
@@ -308,11 +338,13 @@ CAUSES = [
             Sign(
                 r"Got completion (?:from peer (?P<peer>[\w.:-]+)\S* )?with (?:error|status)",
                 "an InfiniBand transfer failed.",
-                "Run it again, and have the links of this node and its peer checked (ibstat). If the peer died first, its log has the cause.",
+                "Run it again, and have the links of this node and its peer checked (ibstat). If "
+                "the peer died first, its log has the cause.",
                 Weight.DEATH,
             ),
             Sign(
-                r"NET/IB.{0,60}(?:async fatal event|Got async event : (?:port error|.{0,20}catastrophic))",
+                r"NET/IB.{0,60}(?:async fatal event|Got async event : (?:port error"
+                r"|.{0,20}catastrophic))",
                 weight=Weight.DEATH,
             ),
             Sign(
@@ -327,7 +359,8 @@ CAUSES = [
                 Weight.WAIT,
             ),
             Sign(
-                r"(?:NCCL|nccl|gloo).{0,300}(?:No route to host|Network is unreachable|Connection timed out)",
+                r"(?:NCCL|nccl|gloo).{0,300}(?:No route to host|Network is unreachable"
+                r"|Connection timed out)",
                 "a rank could not reach another.",
                 _INTERFACE,
                 Weight.WAIT,

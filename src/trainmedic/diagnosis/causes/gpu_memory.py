@@ -21,7 +21,8 @@ _STAGES: list[tuple[Stage, str]] = [
     ("checkpoint", r"serialization\.py|optimizer\.py load_state_dict"),
     (
         "weights",
-        r"module\.py (?:_apply|to|cuda) |from_pretrained|distributed\.py __init__|_load_state_dict_into",
+        r"module\.py (?:_apply|to|cuda) |from_pretrained|distributed\.py __init__"
+        r"|_load_state_dict_into",
     ),
     ("context", r" set_device |init_process_group| barrier |mem_get_info"),
     ("batch", r"forward|backward|_call_impl"),
@@ -87,8 +88,10 @@ def _advise(finding: Finding, run: Run) -> Advice:
         held = f"hold {format_size(numbers.others)} of" if numbers.others else "probably hold"
         advice.fixes.append(
             Fix(
-                f"Other processes {held} this GPU: end them or choose another with CUDA_VISIBLE_DEVICES. "
-                "If they are this job's ranks, call torch.cuda.set_device(LOCAL_RANK) before any other CUDA call."
+                f"Other processes {held} this GPU: end them or choose another with "
+                "CUDA_VISIBLE_DEVICES. "
+                "If they are this job's ranks, call torch.cuda.set_device(LOCAL_RANK) before any "
+                "other CUDA call."
             )
         )
         advice.confirm = "nvidia-smi --query-compute-apps=gpu_bus_id,pid,used_memory --format=csv"
@@ -109,7 +112,8 @@ def _advise(finding: Finding, run: Run) -> Advice:
         and numbers.unused + (numbers.free or 0) < numbers.asked
     ):
         advice.no_help.append(
-            f"empty_cache() or allocator settings: only {format_size(numbers.unused)} is reserved but unused."
+            f"empty_cache() or allocator settings: only {format_size(numbers.unused)} is reserved "
+            "but unused."
         )
 
     if stage == "batch":
@@ -117,7 +121,8 @@ def _advise(finding: Finding, run: Run) -> Advice:
     elif stage == "checkpoint":
         advice.fixes.append(
             Fix(
-                'Pass map_location="cpu" to torch.load, and delete what it returned once it is applied: '
+                'Pass map_location="cpu" to torch.load, and delete what it returned once it is '
+                "applied: "
                 "otherwise every rank puts a second copy on the GPU that saved it."
             )
         )
@@ -131,9 +136,15 @@ def _advise(finding: Finding, run: Run) -> Advice:
 def _in_words(numbers: Numbers) -> str:
     if not (numbers.asked and numbers.total and numbers.free is not None):
         return f"It asked for {format_size(numbers.asked)}." if numbers.asked else ""
-    text = f"It asked for {format_size(numbers.asked)} with {format_size(numbers.free)} of {format_size(numbers.total)} free"
+    text = (
+        f"It asked for {format_size(numbers.asked)} with {format_size(numbers.free)} of "
+        f"{format_size(numbers.total)} free"
+    )
     if numbers.allocated is not None and numbers.unused is not None:
-        text += f"; {format_size(numbers.allocated)} was allocated and {format_size(numbers.unused)} reserved but unused"
+        text += (
+            f"; {format_size(numbers.allocated)} was allocated and {format_size(numbers.unused)} "
+            "reserved but unused"
+        )
     return text + "."
 
 
@@ -144,7 +155,8 @@ def _advise_on_activations(
         times = -(-numbers.asked // numbers.total)
         advice.fixes.append(
             Fix(
-                f"This one tensor is larger than the whole GPU, so it must shrink more than {times - 1 or 1} "
+                "This one tensor is larger than the whole GPU, so it must shrink more than "
+                f"{times - 1 or 1} "
                 "times over: check its shape for a very long sample or an unintended broadcast."
             )
         )
@@ -184,11 +196,14 @@ def smaller_batch(settings: Settings) -> Fix | None:
     if size == 1:
         return None
     if not size:
-        flags = [flag for knob in ("batch", "accumulation") if (flag := settings.spell(knob, "N"))]  # type: ignore[arg-type]
+        flags = [flag for knob in ("batch", "accumulation") if (flag := settings.spell(knob, "N"))]
         return Fix(f"{text}: {' and '.join(flags)}." if flags else f"{text}.")
     parts = next((parts for parts in (2, 3, 5, 7) if size % parts == 0), size)
     if parts != 2:
-        text = f"Split the batch on each GPU in {parts} and accumulate the parts, which keeps the total"
+        text = (
+            f"Split the batch on each GPU in {parts} and accumulate the parts, which keeps the "
+            "total"
+        )
     changes: Changes = {"token_batch" if tokens else "batch": size // parts}
     if settings.spell("accumulation"):
         return settings.fix(
@@ -202,8 +217,10 @@ def smaller_batch(settings: Settings) -> Fix | None:
 def _advise_on_state(advice: Advice, finding: Finding, stage: Stage, settings: Settings) -> None:
     if parameters := settings.parameters:
         advice.explanation += (
-            f" {format_count(parameters)} parameters take {format_size(4 * parameters)} in fp32, and "
-            f"{format_size(_ADAM_BYTES * parameters)} with gradients and Adam's two moments, on every "
+            f" {format_count(parameters)} parameters take {format_size(4 * parameters)} in fp32, "
+            "and "
+            f"{format_size(_ADAM_BYTES * parameters)} with gradients and Adam's two moments, on "
+            "every "
             "GPU unless they are sharded."
         )
         if "parameters" in settings.facts:
@@ -211,8 +228,10 @@ def _advise_on_state(advice: Advice, finding: Finding, stage: Stage, settings: S
         if vocabulary := _implied_vocabulary(parameters, settings):
             advice.fixes.append(
                 Fix(
-                    f"Check the vocabulary first: layers this wide account for few of these parameters, which "
-                    f"leaves an embedding of about {format_count(vocabulary)} words. If it was counted on text "
+                    "Check the vocabulary first: layers this wide account for few of these "
+                    "parameters, which "
+                    f"leaves an embedding of about {format_count(vocabulary)} words. If it was "
+                    "counted on text "
                     "before BPE, rebuild it."
                 )
             )
@@ -241,6 +260,22 @@ def _implied_vocabulary(parameters: int, settings: Settings) -> int | None:
     return words if words > _PLAUSIBLE_VOCABULARY and words * width > 0.9 * parameters else None
 
 
+def _detect_failed_recovery(run: Run) -> Finding | None:
+    """A job that skips a batch for lack of memory is often left in a state that fails next."""
+    skip = run.progress.skips.last
+    if not (skip and skip.event.reason == "oom") or run.progress.steps_since_skip:
+        return None
+    later = [finding for finding in run.findings.values() if finding.order > skip.order]
+    if not any(
+        finding.error
+        and not finding.cause.from_outside
+        and (finding.fatal or finding.weight == Weight.WAIT)
+        for finding in later
+    ):
+        return None
+    return Finding(CAUSES[0], skip.event, skip.order, likely=True, phase="train")
+
+
 CAUSES = [
     Cause(
         "gpu-oom",
@@ -249,13 +284,15 @@ CAUSES = [
             Sign(r"(?:CUDA|HIP|XPU|NPU|MPS backend) out of memory(?:\.| \(|$)"),
             Sign(r"(?i)(?:cuda|hip) (?:runtime |driver )?(?:error|failure).{0,12}out of memory"),
             Sign(
-                r"Triton Error \[CUDA\]: out of memory|CUDA_ERROR_OUT_OF_MEMORY|cudaErrorMemoryAllocation"
+                r"Triton Error \[CUDA\]: out of memory|CUDA_ERROR_OUT_OF_MEMORY"
+                r"|cudaErrorMemoryAllocation"
             ),
             Sign(r"torch\.(?:cuda\.)?OutOfMemoryError\b"),
             Sign(r"(?:CUBLAS|CUDNN|CUSOLVER|CUSPARSE)_STATUS_ALLOC_FAILED", likely=True),
             Sign(r"Failed to CUDA [cm]alloc"),
             Sign(
-                r"No available memory for the cache blocks|Free memory on device .{0,60} is less than desired"
+                r"No available memory for the cache blocks"
+                r"|Free memory on device .{0,60} is less than desired"
             ),
             Sign(
                 r"CUBLAS_STATUS_NOT_INITIALIZED when calling `cublasCreate",
@@ -263,6 +300,8 @@ CAUSES = [
                 likely=True,
             ),
             Sign(r"Unable to find a valid cuDNN algorithm", weight=Weight.SYMPTOM, likely=True),
+            Sign(r"THCudaCheck FAIL .{0,200}: out of memory"),
         ],
+        detect=_detect_failed_recovery,
     )
 ]

@@ -131,7 +131,10 @@ def _measured(finding: Finding, sample: MemorySampled) -> Finding:
 
 
 def _holding(sample: MemorySampled) -> str:
-    return f"the job held {format_size(sample.held)} of {format_size(sample.limit)} ({_LIMITS[sample.limited_by]})"
+    return (
+        f"the job held {format_size(sample.held)} of {format_size(sample.limit)} "
+        f"({_LIMITS[sample.limited_by]})"
+    )
 
 
 def _name(process: ProcessMemory) -> str:
@@ -157,7 +160,8 @@ def _advise(finding: Finding, run: Run) -> Advice:
     advice = Advice(f"{short}{during(finding.phase)}.")
     if finding.likely and _was_killed(finding) and not sample:
         advice.explanation = (
-            f"{capitalised(name_ranks(finding.ranks))} got SIGKILL, which is how the kernel ends a process "
+            f"{capitalised(name_ranks(finding.ranks))} got SIGKILL, which is how the kernel ends "
+            "a process "
             "when host memory, not GPU memory, runs out. "
         )
     if finding.likely:
@@ -197,7 +201,10 @@ def _advise_on_load(advice: Advice, run: Run) -> None:
     resuming = run.resumed or settings.on("resume")
     if not size and (parameters := settings.parameters):
         size = parameters * (12 if resuming else 4)
-        what = f"{format_count(parameters)} parameters {'with Adam state' if resuming else 'in fp32'} make about"
+        what = (
+            f"{format_count(parameters)} parameters "
+            f"{'with Adam state' if resuming else 'in fp32'} make about"
+        )
     who = f"Each of the {ranks} ranks on this node" if ranks and ranks > 1 else "Each rank"
     if run.distributed or ranks:
         advice.explanation += f"{who} holds the whole checkpoint before any sharding. "
@@ -207,11 +214,13 @@ def _advise_on_load(advice: Advice, run: Run) -> None:
     if "fairseq" in settings.frameworks:
         advice.fixes += [
             Fix(
-                "Pass --use-sharded-state both when saving and when loading, so that each rank reads its own "
+                "Pass --use-sharded-state both when saving and when loading, so that each rank "
+                "reads its own "
                 "shard. Given at load alone it finds no shard, and trains from random weights."
             ),
             Fix(
-                'For the file you have: in one process, delete its "last_optimizer_state", which is two thirds '
+                'For the file you have: in one process, delete its "last_optimizer_state", which '
+                "is two thirds "
                 "of it, save that as a new file, and start from it with --finetune-from-model."
             ),
         ]
@@ -225,7 +234,8 @@ def _advise_on_load(advice: Advice, run: Run) -> None:
             )
         advice.fixes.append(
             Fix(
-                'Map the file instead of copying it: torch.load(path, map_location="cpu", mmap=True). Ranks then '
+                'Map the file instead of copying it: torch.load(path, map_location="cpu", '
+                "mmap=True). Ranks then "
                 "share one copy. Never save over a mapped file: write a new one and rename it."
             )
         )
@@ -244,7 +254,8 @@ def _advise_on_offload(advice: Advice, settings: Settings) -> None:
     if "deepspeed" in settings.frameworks:
         advice.fixes.append(
             Fix(
-                'Offload to disk instead: "stage": 3 with "offload_optimizer": {"device": "nvme", "nvme_path": ...}.'
+                'Offload to disk instead: "stage": 3 with "offload_optimizer": {"device": "nvme", '
+                '"nvme_path": ...}.'
             )
         )
         if settings.number("zero_stage") in (1, 2):
@@ -261,11 +272,15 @@ def _advise_on_offload(advice: Advice, settings: Settings) -> None:
 
 def _advise_on_workers(advice: Advice, settings: Settings) -> None:
     workers = settings.number("workers")
-    advice.explanation += "Each DataLoader worker holds its own batches, and slowly copies any Python list or dict that it reads."
+    advice.explanation += (
+        "Each DataLoader worker holds its own batches, and slowly copies any Python list or dict "
+        "that it reads."
+    )
     advice.fixes += [
         settings.fix("Use fewer DataLoader workers", {"workers": (workers or 4) // 2}),
         Fix(
-            "If memory grows through an epoch, keep the dataset's index in a NumPy array or Arrow table."
+            "If memory grows through an epoch, keep the dataset's index in a NumPy array or Arrow "
+            "table."
         ),
     ]
 
@@ -287,19 +302,24 @@ def _advise_by_phase(
     elif finding.phase == "eval":
         advice.fixes.append(
             Fix(
-                "Reduce predictions to metrics batch by batch, and reset the metrics after each evaluation."
+                "Reduce predictions to metrics batch by batch, and reset the metrics after each "
+                "evaluation."
             )
         )
     elif finding.phase == "train" and finding.advances > 1:
         grew = sample and start is not None and sample.held > 1.5 * start
         if grew and sample and start is not None:
-            advice.explanation += f"It grew from {format_size(start)} at the first step to {format_size(sample.held)}."
+            advice.explanation += (
+                f"It grew from {format_size(start)} at the first step to "
+                f"{format_size(sample.held)}."
+            )
             advice.no_help.append(
                 "More memory, if the growth never stops: that only delays the kill."
             )
         advice.fixes += [
             Fix(
-                "Find what is kept from step to step: tensors or losses appended to a list, a cache, a metric that is never reset."
+                "Find what is kept from step to step: tensors or losses appended to a list, a "
+                "cache, a metric that is never reset."
             ),
             settings.fix(
                 "If DataLoader workers are what grows, use fewer",
@@ -309,7 +329,8 @@ def _advise_by_phase(
     elif run.distributed:
         advice.fixes.append(
             Fix(
-                "Every rank builds its own copy of the model and the data: build the model on the meta device or "
+                "Every rank builds its own copy of the model and the data: build the model on the "
+                "meta device or "
                 "in bf16, map the data from disk, or start fewer ranks on each node."
             )
         )
@@ -341,7 +362,8 @@ HOST_OOM = Cause(
         Sign(r"\[Errno 12\] Cannot allocate memory|Cannot allocate memory \((?:os error )?12\)"),
         Sign(r"^(?:numpy[\w.]*\._Array|pyarrow\.lib\.Arrow)?MemoryError\b"),
         Sign(
-            r"Unable to allocate [\d.]+ \w+ for an array|std::bad_alloc|Memory allocation still failed"
+            r"Unable to allocate [\d.]+ \w+ for an array|std::bad_alloc"
+            r"|Memory allocation still failed"
         ),
         Sign(r"The paging file is too small|Failed to CUDA host alloc"),
         Sign(
@@ -351,7 +373,8 @@ HOST_OOM = Cause(
         Sign(r"^ray\.exceptions\.OutOfMemoryError|RayOutOfMemoryError"),
         Sign(r"Killed signal terminated program cc1plus", weight=Weight.DECISIVE, likely=True),
         Sign(
-            r"session crashed after using all available RAM|tried to allocate more memory than is available"
+            r"session crashed after using all available RAM"
+            r"|tried to allocate more memory than is available"
         ),
     ],
     signals={SIGNALS["SIGKILL"]: Weight.DEATH},

@@ -27,7 +27,8 @@ def _advise_on_shm(finding: Finding, run: Run) -> Advice:
         "gets 64 MiB unless it asks for more.",
         [
             Fix(
-                "Enlarge it: docker run --shm-size=16g (or --ipc=host); under Kubernetes, mount an emptyDir with medium: Memory at /dev/shm."
+                "Enlarge it: docker run --shm-size=16g (or --ipc=host); under Kubernetes, mount "
+                "an emptyDir with medium: Memory at /dev/shm."
             )
         ],
         ["Freeing disk space: /dev/shm is in RAM."],
@@ -48,7 +49,8 @@ def _advise_on_disk(finding: Finding, run: Run) -> Advice:
     where = f" that holds {path}" if path else ""
     advice = Advice(
         finding.says(
-            f"the {'quota on the ' if quota else ''}disk{where} is full{'' if path else during(finding.phase)}."
+            f"the {'quota on the ' if quota else ''}disk{where} is "
+            f"full{'' if path else during(finding.phase)}."
         )
     )
     advice.fixes = finding.sign_fixes()
@@ -114,18 +116,22 @@ CAUSES = [
         _advise_on_shm,
         signs=[
             Sign(
-                r"insufficient shared memory|workers are out of shared memory|killed by signal: Bus error"
+                r"insufficient shared memory|workers are out of shared memory"
+                r"|killed by signal: Bus error"
             ),
             Sign(
-                r"unable to (?:write to|mmap \d+ bytes from|resize) file </torch_(?!.*Cannot allocate)"
+                r"unable to (?:write to|mmap \d+ bytes from|resize) file </torch_"
+                r"(?!.*Cannot allocate)"
             ),
             Sign(r"unable to allocate shared memory"),
             Sign(
-                rf"(?:/dev/shm|/torch_\d|/psm_).{{0,200}}{_NO_SPACE}|{_NO_SPACE}.{{0,12}}(?:/dev/shm|/psm_)"
+                rf"(?:/dev/shm|/torch_\d|/psm_).{{0,200}}{_NO_SPACE}"
+                rf"|{_NO_SPACE}.{{0,12}}(?:/dev/shm|/psm_)"
             ),
             Sign(_NO_SPACE, within=r"SemLock|synchronize\.py|shared_memory\.py|_share_f"),
             Sign(
-                r"Error while (?:creating|attaching to) shared memory segment|failed to extend /dev/shm"
+                r"Error while (?:creating|attaching to) shared memory segment"
+                r"|failed to extend /dev/shm"
             ),
             Sign(r"posix_fallocate failed : No space"),
             Sign(r"unable to open shared memory object", weight=Weight.SYMPTOM, likely=True),
@@ -137,7 +143,8 @@ CAUSES = [
         signs=[
             Sign(_NO_SPACE),
             Sign(
-                r"Disk quota exceeded|not enough space on the disk|Not enough disk space|kind: StorageFull"
+                r"Disk quota exceeded|not enough space on the disk|Not enough disk space"
+                r"|kind: StorageFull"
             ),
             Sign(r"database or disk is full|No usable temporary directory"),
             Sign(
@@ -164,7 +171,8 @@ CAUSES = [
         _advise_on_threads,
         signs=[
             Sign(
-                r"can't start new thread|pthread_create failed|Thread creation failed|OMP: Error #34"
+                r"can't start new thread|pthread_create failed|Thread creation failed"
+                r"|OMP: Error #34"
             ),
             Sign(r"fork: (?:retry: )?Resource temporarily unavailable|failed to spawn thread"),
             Sign(r"Resource temporarily unavailable", within=r"fork|subprocess\.py|spawn"),

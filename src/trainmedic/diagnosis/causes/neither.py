@@ -4,7 +4,7 @@ from ...events import Event, JobEnded, ProcessEnded
 from ...report import Fix
 from ..cause import Advice, Cause, Finding, Sign, Weight
 from ..run import Run
-from ..wording import during, name_ranks
+from ..wording import counted, during, name_ranks
 
 _WATCH = (
     "Run it under `trainmedic run --`, which sees each rank's exception and the kernel's kills."
@@ -14,10 +14,10 @@ _WATCH = (
 def no_failure(run: Run) -> Finding:
     """The verdict on a run with no finding."""
     progress = run.progress
-    counted = max(
-        (seen.event for seen in run.counts.values()), key=lambda count: count.steps, default=None
+    count = max(
+        (seen.event for seen in run.counts.values()), key=lambda event: event.steps, default=None
     )
-    proof: list[Event | None] = [counted or progress.last_finite or progress.last, run.finished]
+    proof: list[Event | None] = [count or progress.last_finite or progress.last, run.finished]
     last = run.end or run.phase_event or Event()
     if not (run.alive or run.end or run.running):
         return Finding(UNKNOWN, last, run.order, likely=True, phase=run.phase)
@@ -38,13 +38,16 @@ def _advise_on_healthy(finding: Finding, run: Run) -> Advice:
         return Advice("the job is running, and nothing has failed so far.")
     if run.end:
         return Advice(
-            f"the job finished{f' after {steps:,} optimizer step' + 's' * (steps != 1) if steps else ''}."
+            f"the job finished after {counted(steps, 'optimizer step')}."
+            if steps
+            else "the job finished."
         )
     if run.finished or run.progress.reached_total:
         return Advice("training finished.")
     return Advice(
         "nothing in this log shows a failure.",
-        "It does not show the end of training either. If the job has stopped, its standard error or the scheduler may say why.",
+        "It does not show the end of training either. If the job has stopped, its standard error "
+        "or the scheduler may say why.",
     )
 
 
@@ -59,11 +62,13 @@ def _advise_on_unknown(finding: Finding, run: Run) -> Advice:
     who = name_ranks(finding.ranks, "a process")
     if isinstance(event, JobEnded) and event.status is None and event.signal is None:
         return Advice(
-            f"the record ends{during(finding.phase)}: trainmedic was killed, or the machine went down.",
+            f"the record ends{during(finding.phase)}: trainmedic was killed, or the machine went "
+            "down.",
             "Memory was not near its limit at the last sample.",
             [
                 Fix(
-                    "Look at the job's own output, and ask the scheduler or the container runtime why it ended."
+                    "Look at the job's own output, and ask the scheduler or the container runtime "
+                    "why it ended."
                 )
             ],
             confirm=confirm,
@@ -81,7 +86,8 @@ def _advise_on_unknown(finding: Finding, run: Run) -> Advice:
     )
     if isinstance(event, ProcessEnded | JobEnded) and status:
         advice = Advice(
-            f"{name_ranks(finding.ranks, 'the job')} exited with status {status}, and gave no reason."
+            f"{name_ranks(finding.ranks, 'the job')} exited with status {status}, and gave no "
+            "reason."
         )
         advice.fixes.append(
             Fix("Find its standard error, or the sys.exit call that ended it without a message.")
@@ -94,7 +100,8 @@ def _advise_on_unknown(finding: Finding, run: Run) -> Advice:
         )
         advice.fixes += finding.sign_fixes() or [
             Fix(
-                "Collect the logs of every rank and node, and the kernel's: the first to fail is not among these lines."
+                "Collect the logs of every rank and node, and the kernel's: the first to fail is "
+                "not among these lines."
             )
         ]
     if not run.supervised:
@@ -113,46 +120,60 @@ UNKNOWN = Cause(
     _advise_on_unknown,
     signs=[
         _echo(
-            r"ChildFailedError|Process(?:Raised|Exited)Exception|^Exception: process \d+ terminated|^Exception: ?\s*(?:$|-- Process)"
+            r"ChildFailedError|Process(?:Raised|Exited)Exception"
+            r"|^Exception: process \d+ terminated|^Exception: ?\s*(?:$|-- Process)"
         ),
         _echo(r"CalledProcessError: Command .{0,400}(?:python|torchrun|deepspeed|accelerate)"),
         _echo(
-            r"Connection (?:closed by (?:remote )?peer|reset by peer)|Failed to recv, got 0 bytes|Socket closed",
+            r"Connection (?:closed by (?:remote )?peer|reset by peer)|Failed to recv, got 0 bytes"
+            r"|Socket closed",
             "a rank lost a peer that had died, and that peer's log is not here.",
         ),
         _echo(
-            r"remote process exited or there was a network error|NCCL communicator was aborted|received errors while waiting"
+            r"remote process exited or there was a network error|NCCL communicator was aborted"
+            r"|received errors while waiting"
         ),
         _echo(
-            r"^(?:torch\.distributed\.)?Dist(?:Backend|Network|Store)Error|^RuntimeError: NCCL [Ee]rror|ncclUnhandledCudaError"
+            r"^(?:torch\.distributed\.)?Dist(?:Backend|Network|Store)Error"
+            r"|^RuntimeError: NCCL [Ee]rror|ncclUnhandledCudaError"
         ),
         _echo(
-            r"^BrokenPipeError|^RuntimeError: Broken pipe|BrokenProcessPool|CUDA error: driver shutting down"
+            r"^BrokenPipeError|^RuntimeError: Broken pipe|BrokenProcessPool"
+            r"|CUDA error: driver shutting down"
         ),
         _echo(
-            r"^(?:EOFError|ConnectionResetError|ConnectionRefusedError|FileNotFoundError|_?queue\.Empty)",
-            within=r"multiprocessing[/\\](?:connection|reduction|queues|resource_sharer)|queue\.py get",
+            r"^(?:EOFError|ConnectionResetError|ConnectionRefusedError|FileNotFoundError"
+            r"|_?queue\.Empty)",
+            within=r"multiprocessing[/\\](?:connection|reduction|queues|resource_sharer)"
+            r"|queue\.py get",
         ),
         _echo(
-            r"DataLoader worker \(pid.{1,80}\) exited unexpectedly|Pin memory thread exited unexpectedly",
+            r"DataLoader worker \(pid.{1,80}\) exited unexpectedly"
+            r"|Pin memory thread exited unexpectedly",
             "a DataLoader worker died, and the log does not say how.",
             "Run with no DataLoader workers, so that the failure shows in the main process.",
         ),
         _echo(
-            r"ray\.exceptions\.(?:RayActorError|Actor\w+Error|WorkerCrashedError|RayTaskError\(Actor)|A worker died or was killed|The actor died",
+            r"ray\.exceptions\.(?:RayActorError|Actor\w+Error|WorkerCrashedError"
+            r"|RayTaskError\(Actor)|A worker died or was killed|The actor died",
             "a Ray worker died. The causes that Ray lists are only guesses.",
-            "Read that worker's log, and raylet.out, under /tmp/ray/session_latest/logs on its node.",
+            "Read that worker's log, and raylet.out, under /tmp/ray/session_latest/logs on its "
+            "node.",
         ),
         _echo(
-            r"TrainingFailedError|FailedJobError|UncompletedJobError|EngineDeadError|Engine core initialization failed"
+            r"TrainingFailedError|FailedJobError|UncompletedJobError|EngineDeadError"
+            r"|Engine core initialization failed"
         ),
         _echo(
-            r"CUBLAS_STATUS_(?:EXECUTION_FAILED|INTERNAL_ERROR|NOT_INITIALIZED)|CUDNN_STATUS_(?:EXECUTION_FAILED|INTERNAL_ERROR|NOT_INITIALIZED|MAPPING_ERROR)",
-            "a CUDA library failed, which follows from a lack of GPU memory, a bad index or a mismatched installation alike.",
+            r"CUBLAS_STATUS_(?:EXECUTION_FAILED|INTERNAL_ERROR|NOT_INITIALIZED)"
+            r"|CUDNN_STATUS_(?:EXECUTION_FAILED|INTERNAL_ERROR|NOT_INITIALIZED|MAPPING_ERROR)",
+            "a CUDA library failed, which follows from a lack of GPU memory, a bad index or a "
+            "mismatched installation alike.",
             "Run again with CUDA_LAUNCH_BLOCKING=1, and watch nvidia-smi as it fails.",
         ),
         _echo(
-            r"terminate called after throwing|Kernel (?:died|Restarting)|The Kernel crashed|DeadKernelError"
+            r"terminate called after throwing|Kernel (?:died|Restarting)|The Kernel crashed"
+            r"|DeadKernelError"
         ),
     ],
     noise_at_exit=True,

@@ -90,7 +90,8 @@ def _advise_on_nonfinite(finding: Finding, run: Run) -> Advice:
         ]
         advice.fixes.append(
             Fix(
-                "Check one batch in fp32, under torch.autograd.detect_anomaly(): NaN in the inputs or the loaded "
+                "Check one batch in fp32, under torch.autograd.detect_anomaly(): NaN in the "
+                "inputs or the loaded "
                 "weights, a sample whose labels are all ignored, or a log or a division at zero."
             )
         )
@@ -108,7 +109,8 @@ def _advise_on_nonfinite(finding: Finding, run: Run) -> Advice:
         advice.fixes.append(settings.fix("Clip the gradients", {"clip": 1.0}))
     advice.fixes.append(
         Fix(
-            "If it recurs at the same step, look at that batch, under torch.autograd.detect_anomaly()."
+            "If it recurs at the same step, look at that batch, under "
+            "torch.autograd.detect_anomaly()."
         )
     )
     return advice
@@ -120,7 +122,7 @@ def _detect_collapse(run: Run) -> Finding | None:
         return None
     scale = overflows.last.event.loss_scale or 0
     unbroken = progress.skips.length if not progress.steps_since_skip else 0
-    hopeless = scale <= _HOPELESS_SCALE and overflows.length >= 3
+    hopeless = scale <= _HOPELESS_SCALE and overflows.length >= 2
     at_the_floor = scale <= 1 and (
         (unbroken >= 8 and progress.skips.exceeds(8)) or progress.same_scale >= 10
     )
@@ -142,11 +144,13 @@ def _advise_on_collapse(finding: Finding, run: Run) -> Advice:
     fell = f" fell to {last.event.loss_scale:g}" if last else " fell to its minimum"
     return Advice(
         f"the fp16 loss scale{fell}, and gradients still overflow, so every step is skipped.",
-        "When no scale is small enough, the overflow is in the forward pass: some activation exceeds 65,504, or is NaN.",
+        "When no scale is small enough, the overflow is in the forward pass: some activation "
+        "exceeds 65,504, or is NaN.",
         [
             Fix(_half_precision_fix(run).text),
             Fix(
-                "On an older GPU, run the layer that overflows (attention scores, norms, the loss) in fp32."
+                "On an older GPU, run the layer that overflows (attention scores, norms, the "
+                "loss) in fp32."
             ),
         ],
         ["A lower minimum scale, or a lower learning rate from here on: no update is being made."],
@@ -156,27 +160,33 @@ def _advise_on_collapse(finding: Finding, run: Run) -> Advice:
 NONFINITE_LOSS = Cause(
     "nonfinite-loss",
     _advise_on_nonfinite,
+    phase="train",
     signs=[
         Sign(
-            r"(?i)\bloss(?:es)? (?:is|was|became|becomes|went|has become|contains?) (?:an? )?(?:nan|inf|infinite|not finite|non-finite)\b"
+            r"(?i)\b(?:loss is|loss was|loss bec[ao]mes?|loss went|loss contains?|losses are) "
+            r"(?:an? )?(?:nan|inf|infinite|not finite|non-finite)\b"
         ),
         Sign(
-            r"(?i)\b(?:nan|non-finite|infinite)(?: or inf| values?)? (?:loss|gradients?)\b(?! ?[:=] ?0)",
+            r"(?i)\b(?:nan|non-finite|infinite)(?: or inf| values?)? (?:loss|gradients?)\b"
+            r"(?! ?[:=] ?0)",
             often_handled=True,
         ),
         Sign(
-            r"(?i)\bnans?(?: or inf|/inf| values?)? (?:\w+ )?(?:detected|encountered|found) in .{0,20}(?:loss|grad)"
+            r"(?i)\bnans?(?: or inf|/inf| values?)? (?:\w+ )?"
+            r"(?:detected|encountered|found) in .{0,20}(?:loss|grad)"
         ),
         Sign(
-            r"(?i)\bnan loss (?:detected|encountered)|(?:detected|encountered|found|got) (?:a )?nan loss"
+            r"(?i)\bnan loss (?:detected|encountered)"
+            r"|(?:detected|encountered|found|got) (?:a )?nan loss"
         ),
         Sign(
-            r"Training has diverged|gradients are Nan/Inf|returned nan values in its|norm is not finite on at least"
+            r"Training has diverged|gradients are Nan/Inf|returned nan values in its"
+            r"|norm is not finite on at least"
         ),
         Sign(r"found (?:NaN|Inf) in local|Monitored metric \S*loss\S* = \S+ is not finite"),
         Sign(r"for gradients from `parameters` is non-finite|loss become infinite or NaN"),
         Sign(
-            r"(?i)^(?:FloatingPoint|Assertion|Value|Runtime)?(?:Error|Exception): .{0,60}(?:loss.{0,40}\bnan\b|\bnan\b.{0,40}loss)",
+            r"(?i)^\w*(?:Error|Exception): .{0,60}(?:loss.{0,40}\bnan\b|\bnan\b.{0,40}loss)",
             often_handled=True,
         ),
         Sign(
@@ -188,6 +198,7 @@ NONFINITE_LOSS = Cause(
 LOSS_SCALE_COLLAPSE = Cause(
     "loss-scale-collapse",
     _advise_on_collapse,
+    phase="train",
     signs=[
         Sign(r"Minimum loss scale reached|loss scale already at minimum", weight=Weight.DECISIVE)
     ],

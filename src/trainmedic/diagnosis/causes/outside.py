@@ -14,11 +14,13 @@ def _carry_on(run: Run) -> Fix:
     if not run.saved:
         flag = run.settings.spell("save_interval", "N")
         return Fix(
-            f"The log shows no checkpoint. Save at intervals{f' ({flag})' if flag else ''}, so that the next run can resume."
+            f"The log shows no checkpoint. Save at intervals{f' ({flag})' if flag else ''}, so "
+            "that the next run can resume."
         )
     flag = run.settings.spell("resume", path or "CHECKPOINT")
     return Fix(
-        f"Resume from the last whole checkpoint{f': {flag}' if flag else f', {path}' if path else ''}."
+        "Resume from the last whole "
+        f"checkpoint{f': {flag}' if flag else f', {path}' if path else ''}."
     )
 
 
@@ -103,7 +105,8 @@ def _advise_on_signal(finding: Finding, run: Run) -> Advice:
         else _how_far(run),
         [
             Fix(
-                "Find who sent it: a scheduler, a container's shutdown, a script's timeout or pkill, or a person."
+                "Find who sent it: a scheduler, a container's shutdown, a script's timeout or "
+                "pkill, or a person."
             ),
             _carry_on(run),
         ],
@@ -148,11 +151,16 @@ EXTERNAL_SIGNAL = Cause(
         Sign(
             r"Received (?:Signals\.)?\w+ death signal|SignalException: Process \d+ got signal",
             weight=Weight.DEATH,
+            as_warning=True,
         ),
-        Sign(r"^KeyboardInterrupt\b|Detected KeyboardInterrupt", weight=Weight.DEATH),
         Sign(
-            r"Main process received SIG|Received SIGTERM: |exiting program after receiving SIGTERM|SIGTERMException",
+            r"^KeyboardInterrupt\b|Detected KeyboardInterrupt", weight=Weight.DEATH, as_warning=True
+        ),
+        Sign(
+            r"Main process received SIG|Received SIGTERM: "
+            r"|exiting program after receiving SIGTERM|SIGTERMException",
             weight=Weight.DEATH,
+            as_warning=True,
         ),
         Sign(
             r"is killed by signal: (?:Terminated|Hangup|Interrupt)",
@@ -181,7 +189,8 @@ CAUSES = [
         _advise_on_preemption,
         signs=[
             Sign(
-                r"(?i)\b(?:job|instance|pod|vm|cluster) (?:was|has been|is being|is) (?:preempted|reclaimed)|spot instance (?:interruption|termination) notice"
+                r"(?i)\b(?:job|instance|pod|vm|cluster) (?:was|has been|is being|is) "
+                r"(?:preempted|reclaimed)|spot instance (?:interruption|termination) notice"
             )
         ],
         stops={"preempted": Weight.CAUSE},

@@ -5,10 +5,14 @@ import re
 from ...events import CheckpointMissing, Event, Resumed, StepFinished
 from ...frameworks import Knob
 from ...report import Fix
-from ..cause import Advice, Cause, Finding, Weight
+from ..cause import Advice, Cause, Finding, Sign, Weight
 from ..run import Run
+from ..wording import counted
 
-_EVALUATING = r"(?:^|[/\\_.-])(?:eval|evaluate|evaluation|test|validate|predict|infer|inference|generate|sample|export|convert)(?:$|[_.-])"
+_EVALUATING = (
+    r"(?:^|[/\\_.-])(?:eval|evaluate|evaluation|test|validate|predict|infer|inference|generate"
+    r"|sample|export|convert)(?:$|[_.-])"
+)
 _MORE_EPOCHS = 10
 
 
@@ -28,14 +32,11 @@ def _budget(run: Run) -> tuple[int, int, Knob] | None:
     if done := _epochs_done_by_tokens(run):
         bar = next((bar for label, bar in run.progress.bars.items() if "epoch" in label), None)
         # tqdm drops its total once the count is past it.
-        if epochs := epochs or (bar and (bar.total or bar.step)):
+        if epochs := epochs or ((bar.total or bar.step) if bar else None):
             return (done, epochs, "epochs") if done >= epochs else None
-    # Some count epochs from 0 and some from 1, so only one past the budget is surely spent.
-    if (
-        epochs
-        and resumed.epoch is not None
-        and resumed.epoch + bool(run.finished) > epochs - bool(run.finished)
-    ):
+    # Some store the last epoch done, counted from 0, and some the next, counted from 1. So only a
+    # job that also says that it has finished gets the benefit of the doubt.
+    if epochs and resumed.epoch and resumed.epoch >= epochs + (-1 if run.finished else 1):
         return resumed.epoch, epochs, "epochs"
     return None
 
@@ -89,13 +90,11 @@ def _detect_noop(run: Run) -> Finding | None:
         return None
     watched = resumed.pid is not None and run.end is not None and run.end.status == 0
     last = run.progress.last_counted
-    if (
-        last
-        and (last.step is None or resumed.step is None or last.step > resumed.step + stray)
-        and not watched
-    ):
-        if not spent or run.progress.advances > 3:
-            return None
+    went_further = last and (
+        None in (last.step, resumed.step) or (last.step or 0) > (resumed.step or 0) + stray
+    )
+    if went_further and not (watched or spent):
+        return None
     ended = (
         watched or run.finished or (run.end and run.end.status == 0 and not run.probed and spent)
     )
@@ -119,20 +118,21 @@ def _detect_noop(run: Run) -> Finding | None:
         finding.after.append(
             Event(
                 source="probe",
-                text=f"{steps} optimizer step{'s' * (steps != 1)} after that, then the command returned 0",
+                text=f"{counted(steps, 'optimizer step')} after that, then the command returned 0",
             )
         )
     return finding
 
 
 def _advise_on_noop(finding: Finding, run: Run) -> Advice:
-    settings, spent = run.settings, _budget(run)
+    settings, spent = run.settings, _budget(run) if run.resumed else None
     advice = Advice("the job resumed with its budget already spent, so it trained nothing.")
     advice.explanation = "The budget counts from the very start of training, not from the resume."
     if spent:
         done, allowed, unit = spent
         advice.explanation = (
-            f"The checkpoint has done {done:,} {unit}, and the budget counts from the very start of "
+            f"The checkpoint has done {done:,} {unit}, and the budget counts from the very start "
+            "of "
             f"training, not from the resume."
         )
         more = allowed if unit == "steps" else min(allowed, _MORE_EPOCHS)
@@ -144,7 +144,10 @@ def _advise_on_noop(finding: Finding, run: Run) -> Advice:
             )
         )
         if partial:
-            advice.explanation += " Progress is kept in tokens, so on a smaller dataset it counts as more epochs; a bar only shows where that count starts."
+            advice.explanation += (
+                " Progress is kept in tokens, so on a smaller dataset it counts as more epochs; a "
+                "bar only shows where that count starts."
+            )
             if settings.on("token_batch"):
                 advice.no_help.append(
                     f"{settings.options['token_batch'].name}: it can only shorten a run."
@@ -154,15 +157,15 @@ def _advise_on_noop(finding: Finding, run: Run) -> Advice:
     weights = settings.spell("weights_only", "CHECKPOINT")
     advice.fixes.append(
         Fix(
-            f"To start a new schedule from these weights, load them without the counters{f': {weights}' if weights else ''}."
+            "To start a new schedule from these weights, load them without the "
+            f"counters{f': {weights}' if weights else ''}."
         )
     )
     return advice
 
 
 def _raise_unknown_budget(run: Run) -> Fix:
-    assert run.resumed
-    settings, step = run.settings, run.resumed.event.step
+    settings, step = run.settings, run.resumed.event.step if run.resumed else None
     for knob in ("steps", "epochs"):
         if allowed := settings.number(knob):
             return settings.fix(
@@ -170,7 +173,8 @@ def _raise_unknown_budget(run: Run) -> Fix:
             )
     flag = settings.spell("steps", "N") or settings.spell("epochs", "N")
     return Fix(
-        f"Raise the number of steps or epochs{f' past step {step:,}' if step else ''}{f': {flag}' if flag else ''}."
+        "Raise the number of steps or "
+        f"epochs{f' past step {step:,}' if step else ''}{f': {flag}' if flag else ''}."
     )
 
 
@@ -205,7 +209,7 @@ def _detect_restart(run: Run) -> Finding | None:
                 phase="load",
                 after=after,
             )
-    saved = run.history.interrupted_after
+    saved = run.history.last_save
     if run.missing and not run.failed and (saved or _asked_for(run.missing.event, run)):
         return Finding(
             RESUME_RESTARTED,
@@ -217,25 +221,21 @@ def _detect_restart(run: Run) -> Finding | None:
             before=[saved] if saved else [],
             after=after,
         )
-    step = getattr(saved, "step", None)
-    if (
-        saved
-        and step
-        and first
-        and not run.resumed
-        and not run.loaded
-        and _starts_over(Resumed(step=step), first.event, first.event)
-    ):
-        return Finding(
-            RESUME_RESTARTED,
-            first.event,
-            first.order,
-            Weight.SYMPTOM,
-            True,
-            phase="load",
-            before=[saved],
-        )
-    return None
+    stopped = run.history.interrupted_at
+    if not (stopped and first and run.progress.advances > 1) or run.resumed or run.loaded:
+        return None
+    reached = Resumed(step=None if stopped.epoch else stopped.step, epoch=int(stopped.epoch or 0))
+    if not _starts_over(reached, first.event, first.event):
+        return None
+    return Finding(
+        RESUME_RESTARTED,
+        first.event,
+        first.order,
+        Weight.SYMPTOM,
+        True,
+        phase="load",
+        before=[stopped],
+    )
 
 
 def _asked_for(missing: CheckpointMissing, run: Run) -> bool:
@@ -256,35 +256,47 @@ def _advise_on_restart(finding: Finding, run: Run) -> Advice:
         flag = settings.spell("resume", "CHECKPOINT")
         return Advice(
             f"the job loaded a checkpoint from {at}, then counted from the start again.",
-            "The weights may be restored, but the step, and with it the learning-rate schedule, is not. If you meant to fine-tune, this is as it should be.",
+            "The weights may be restored, but the step, and with it the learning-rate schedule, "
+            "is not. If you meant to fine-tune, this is as it should be.",
             [
                 stop,
                 Fix(
-                    f"Restore the step, optimizer and scheduler with the weights{f': {flag}' if flag else ''}."
+                    "Restore the step, optimizer and scheduler with the "
+                    f"weights{f': {flag}' if flag else ''}."
                 ),
             ],
         )
+    saved = run.history.last_save
     path = event.path if isinstance(event, CheckpointMissing) else None
     advice = Advice(
         f"the job found no checkpoint{f' at {path}' if path else ''}, and started from scratch.",
         fixes=[stop],
     )
+    if isinstance(event, StepFinished):
+        advice.summary = "after the scheduler stopped it, the job started again from scratch."
     if path and "-shard" in path:
         advice.fixes.append(
             Fix(
-                "--use-sharded-state reads only checkpoints that were saved with it: drop it to load this one."
+                "--use-sharded-state reads only checkpoints that were saved with it: drop it to "
+                "load this one."
             )
         )
     else:
-        flag = settings.spell(
-            "resume", getattr(run.history.interrupted_after, "path", None) or "CHECKPOINT"
-        )
+        flag = settings.spell("resume", (saved and saved.path) or "CHECKPOINT")
         advice.fixes.append(
             Fix(f"Point it at the checkpoint that exists{f': {flag}' if flag else ''}.")
         )
     return advice
 
 
-RESUME_NOOP = Cause("resume-noop", _advise_on_noop, detect=_detect_noop)
+RESUME_NOOP = Cause(
+    "resume-noop",
+    _advise_on_noop,
+    signs=[
+        Sign(r"epochs is finished, nothing to resume|You restored a checkpoint with current_epoch=")
+    ],
+    detect=_detect_noop,
+    phase="load",
+)
 RESUME_RESTARTED = Cause("resume-restarted", _advise_on_restart, detect=_detect_restart)
 CAUSES = [RESUME_NOOP, RESUME_RESTARTED]

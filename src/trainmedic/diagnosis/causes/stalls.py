@@ -113,12 +113,14 @@ def _advise_on_livelock(finding: Finding, run: Run) -> Advice:
         if not skip:
             advice.fixes = [
                 Fix(
-                    "Find why the step counter stands still: an update that is always skipped, or a `continue` before the counter is raised."
+                    "Find why the step counter stands still: an update that is always skipped, or "
+                    "a `continue` before the counter is raised."
                 )
             ]
             return advice
         advice.explanation = (
-            "A skipped update leaves the step on a multiple of the save interval, so each skipped batch "
+            "A skipped update leaves the step on a multiple of the save interval, so each skipped "
+            "batch "
             "sets off another validation and save. "
         )
     if skip and run.progress.same_scale > 1:
@@ -138,7 +140,8 @@ def _advise_on_livelock(finding: Finding, run: Run) -> Advice:
         )
         advice.fixes.append(
             Fix(
-                "Or restart from the checkpoint of the stuck step, which resets the overflow counters."
+                "Or restart from the checkpoint of the stuck step, which resets the overflow "
+                "counters."
             )
         )
     else:
@@ -189,10 +192,12 @@ def _advise_on_hang(finding: Finding, run: Run) -> Advice:
         "Ranks that wait in a collective show 100% use. The idle GPU is the one to look at.",
         [
             Fix(
-                f"See where {absent} stopped: py-spy dump --pid PID, on the process whose GPU is idle."
+                f"See where {absent} stopped: py-spy dump --pid PID, on the process whose GPU is "
+                "idle."
             ),
             Fix(
-                f"If there is no such process, check that the launcher starts {expected} and that each GPU works alone."
+                f"If there is no such process, check that the launcher starts {expected} and that "
+                "each GPU works alone."
             ),
         ],
         ["A longer timeout or NCCL settings: the others are only waiting."],

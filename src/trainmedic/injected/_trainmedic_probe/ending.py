@@ -28,7 +28,7 @@ def _report_exception() -> None:
 
 
 def _report_failed_rank(error: BaseException) -> None:
-    """A launcher's exception says how its first rank ended, even where its output goes to a file."""
+    """A launcher's exception says how its first rank ended, wherever its output goes."""
     if type(error).__name__ == "ChildFailedError":
         rank, failure = error.get_first_failure()  # type: ignore[attr-defined]
         pid, code = failure.pid, failure.exitcode
