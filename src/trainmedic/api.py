@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 from .diagnosis import WATCHED, diagnose
 from .errors import TrainmedicError
-from .events import Event
-from .logs import read_source
+from .events import Event, Noticed
+from .logs import NotALogError, read_source
 from .record import is_record, is_running, read_record
 from .report import Report
 
@@ -26,7 +26,12 @@ def explain(*sources: str | os.PathLike[str]) -> Report:
 
 
 def _events(paths: list[str]) -> Iterator[Event]:
+    unusable = []
     for path in paths:
-        yield from (
-            read_record(path) if is_record(path) else read_source(path, WATCHED, len(paths) == 1)
-        )
+        try:
+            yield from read_record(path) if is_record(path) else read_source(path, WATCHED)
+        except NotALogError as error:  # a job's standard error is often empty
+            unusable.append(str(error))
+            yield Noticed(text=f"{error}.")
+    if len(unusable) == len(paths):
+        raise TrainmedicError("; ".join(unusable))

@@ -27,7 +27,7 @@ _VALUE = r"""(?P<secret>"[^"\n]+"|'[^'\n]+'|[^\s'"-][^\s'"]*(?<![,;)\]}]))"""
 _NOT_SECRET = re.compile(r"""['"]?(?:none|null|true|false|\$\{?\w+\}?|<\w+>|\*+)['"]?""", re.I)
 _SECRET_NAME = re.compile(rf"{_NAME}|(?:^-+|_)key$", re.IGNORECASE)
 _SHAPES = [
-    r"://[^\s/:@]*:(?P<secret>[^\s/]+|[^\s@]{1,128})@(?=[\w\[])",
+    r"://[^\s/:@]*:(?!\d+/)(?P<secret>[^\s/]{1,256}|[^\s@]{1,128})@(?=[\w\[])",
     r"://(?P<secret>[^\s/:@]{16,})@",
     r"(?i)[?&;](?:sig|key|auth|code|x-amz-signature|x-goog-signature|signature)"
     r"=(?P<secret>[^\s&'\"]+)",

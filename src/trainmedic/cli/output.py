@@ -30,9 +30,7 @@ def check_destinations(options: argparse.Namespace, inputs: Iterable[str] = ()) 
         raise TrainmedicError("--json and --html name the same file")
     for name in _files(options):
         path = Path(name)
-        if path.is_file() and any(
-            os.path.isfile(other) and path.samefile(other) for other in inputs
-        ):
+        if path.is_file() and any(_is_input(path, other) for other in inputs):
             raise TrainmedicError(
                 f"will not write the report over {name}, which is one of its inputs"
             )
@@ -40,6 +38,14 @@ def check_destinations(options: argparse.Namespace, inputs: Iterable[str] = ()) 
             raise TrainmedicError(
                 f"cannot write {name}: {'it is a folder' if path.is_dir() else 'no such folder'}"
             )
+
+
+def _is_input(path: Path, source: str) -> bool:
+    if os.path.isdir(source):
+        return path.suffix not in (".json", ".html") and path.resolve().is_relative_to(
+            Path(source).resolve()
+        )
+    return os.path.isfile(source) and path.samefile(source)
 
 
 def _files(options: argparse.Namespace) -> list[str]:

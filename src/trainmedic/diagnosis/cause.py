@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -80,11 +80,13 @@ class Finding:
     def doubtful(self) -> bool:
         return not self.fatal and (self.sign is None or self.sign.often_handled)
 
-    def shifted(self, by: int) -> Finding:
-        return replace(self, order=self.order + by, ranks=set(self.ranks))
-
-    def rebased(self, advances: int, signs_of_life: int) -> Finding:
-        return replace(self, advances=advances, signs_of_life=signs_of_life)
+    @property
+    def key(self) -> Hashable:
+        """What the same failure shares, on another rank or at another step."""
+        if not (error := self.error):
+            return self.cause.name, type(self.event), getattr(self.event, "signal", None)
+        raised_at = [(frame.file, frame.line) for frame in error.frames[-1:]]
+        return self.cause.name, self.sign or (error.kind, *raised_at)
 
     def group(self, name: str) -> str | None:
         return self.match.groupdict().get(name) if self.match else None

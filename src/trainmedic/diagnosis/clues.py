@@ -1,11 +1,11 @@
 """Turns errors and endings into findings, by the signs that each cause declares."""
 
 import re
-from collections.abc import Hashable
 from functools import cache
 
 from ..events import ErrorRaised, Event, JobEnded, JobStopped, ProcessEnded
 from ..patterns import PatternSet
+from ..redaction import Redactor
 from .cause import Cause, Finding, Sign, Weight
 from .causes import CAUSES
 from .frames import as_text
@@ -23,23 +23,20 @@ def _signs() -> PatternSet[tuple[Cause, Sign]]:
     )
 
 
-def classify(event: Event, run: Run) -> tuple[Finding, Hashable] | None:
-    """The finding that an event amounts to, and a key that equal findings share."""
+def classify(event: Event, run: Run) -> Finding | None:
+    """The finding that an event amounts to."""
     finding = None
     if isinstance(event, ErrorRaised):
-        finding = _of_error(event, run)
+        # Masked first, because advice quotes parts of it, and a part may not look like a secret.
+        finding = _of_error(Redactor.shared().value(event), run)
     elif isinstance(event, JobStopped):
         cause = next(cause for cause in CAUSES.values() if event.reason in cause.stops)
         finding = Finding(cause, event, run.order, cause.stops[event.reason])
     elif isinstance(event, ProcessEnded | JobEnded):
         finding = _of_ending(event, run)
-    if not finding:
-        return None
-    if event.rank is not None and finding.weight not in (Weight.ECHO, Weight.WAIT):
+    if finding and event.rank is not None and finding.weight not in (Weight.ECHO, Weight.WAIT):
         finding.ranks.add(event.rank)
-    if error := finding.error:
-        return finding, (finding.cause.name, finding.sign or error.kind)
-    return finding, (finding.cause.name, type(event), getattr(event, "signal", None))
+    return finding
 
 
 def _of_ending(event: ProcessEnded | JobEnded, run: Run) -> Finding | None:
@@ -73,8 +70,6 @@ def _of_error(error: ErrorRaised, run: Run) -> Finding | None:
         cause, sign, match = max(
             matches, key=lambda found: (found[1].weight, bool(found[1].within))
         )
-        if "Watchdog caught" in text:
-            run.timeouts.append(error)
         return Finding(
             cause, error, run.order, sign.weight, sign.likely, fatal, sign=sign, match=match
         )

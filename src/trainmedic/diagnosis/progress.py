@@ -90,7 +90,7 @@ class Progress:
 
     @property
     def reached_total(self) -> bool:
-        last = self.last
+        last = self.last if self.last_finite else None  # a bare bar may be of anything
         if not (last and last.total and last.step and last.step >= last.total):
             return bool(last and last.step is None and last.epochs and last.epoch == last.epochs)
         return last.epoch is None or last.epoch == last.epochs

@@ -65,7 +65,7 @@ def _completed(finding: Finding, run: Run) -> Finding:
         finding.ranks = {first.rank}
     if finding.phase == "unknown":
         finding.phase = finding.cause.phase
-    if finding.phase == "unknown" and not run.alive and finding.weight != Weight.WAIT:
+    if finding.phase == "unknown" and finding.weight != Weight.WAIT:
         finding.phase = run.phase
     if finding.fatal and finding.error and run.advances - finding.advances > 1:
         finding.likely = True

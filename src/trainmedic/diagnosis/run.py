@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import deque
 from collections.abc import Hashable
 
 from .. import events as ev
@@ -15,7 +14,7 @@ from .usage import Usage
 
 _MOST_FINDINGS = 256
 _MOST_RANKS = 1 << 16
-_LAUNCHERS = {"torchrun", "deepspeed", "accelerate", "ray"}
+_LAUNCHERS = {"torchrun", "deepspeed", "accelerate"}
 
 
 class Run:
@@ -31,7 +30,8 @@ class Run:
         self.order = 0
         self.progress = Progress()
         self.findings: dict[Hashable, Finding] = {}
-        self.timeouts: deque[ev.ErrorRaised] = deque(maxlen=1024)
+        self.timeouts: dict[int | None, ev.ErrorRaised] = {}  # the first of each rank
+        self._last_exception: dict[int | None, Finding] = {}
 
         self.phase_event: ev.Event | None = None
         self._phase: Phase = "unknown"
@@ -40,6 +40,7 @@ class Run:
         self.saved: ev.PhaseBegan | ev.PhaseEnded | None = None
         self.evaluated: ev.PhaseBegan | None = None
         self.signs_of_life = 0
+        self.started_up = False  # it loaded a model or began to train
         self.resumed: Seen[ev.Resumed] | None = None
         self.missing: Seen[ev.CheckpointMissing] | None = None
         self.finished: ev.TrainingFinished | None = None
@@ -85,7 +86,7 @@ class Run:
     @property
     def distributed(self) -> bool:
         launched = self.settings.frameworks & _LAUNCHERS or self.first_failure or self.heard
-        return bool(launched or self.ranks_seen or (self.settings.world_size or 1) > 1)
+        return bool(launched or len(self.ranks_seen) > 1 or (self.settings.world_size or 1) > 1)
 
     @property
     def troubled(self) -> bool:
@@ -157,14 +158,26 @@ class Run:
             case ev.JobEnded():
                 self.end = event
 
-    def add(self, finding: Finding, key: Hashable) -> Finding:
-        """Files a finding, or merges it with an equal one from another rank or an earlier step."""
+    def file(self, finding: Finding) -> None:
+        """Adds what the last event amounts to."""
+        error = finding.error
         self._locate(finding)
-        known = self.findings.get(key)
-        if known and self.advances - known.advances > 1:
-            finding.outlived = True
-            del self.findings[key]
-        elif known:
+        if error and "Watchdog caught" in error.message and len(self.timeouts) < _MOST_RANKS:
+            self.timeouts.setdefault(error.rank, error)
+        finding = self._merge(finding)
+        self.failed |= finding.fatal
+        if not error:
+            self._close(finding.event.rank)
+        elif error.kind:
+            previous = self._last_exception.get(error.rank)
+            if error.chained and previous and previous is not finding:
+                self._chain(previous, finding)
+            self._last_exception[error.rank] = finding
+
+    def _merge(self, finding: Finding) -> Finding:
+        """With an equal finding from another rank or an earlier step."""
+        known = self.findings.get(finding.key)
+        if known and self.advances - known.advances <= 1:
             if finding.event.pid and finding.event.pid == known.event.pid:
                 known.ranks.clear()  # torchrun gives a local rank first, then the global one
             if _detail(finding.event) > _detail(known.event):
@@ -174,20 +187,21 @@ class Run:
             known.likely &= finding.likely
             known.signs_of_life = self.signs_of_life
             return known
+        finding.outlived = self.findings.pop(finding.key, None) is not None
         if len(self.findings) >= _MOST_FINDINGS:
-            least = min(
-                reversed(self.findings),
-                key=lambda other: (
-                    self.findings[other].fatal,
-                    self.findings[other].weight,
-                    self.findings[other].advances,
-                ),
-            )
-            del self.findings[least]
-        self.findings[key] = finding
+            del self.findings[min(reversed(self.findings.values()), key=_worth).key]
+        self.findings[finding.key] = finding
         return finding
 
-    def close(self, rank: int | None) -> None:
+    def _chain(self, earlier: Finding, later: Finding) -> None:
+        """The links of a chain share one fate, and an unexplained link gives way to the next."""
+        earlier.fatal = later.fatal = earlier.fatal or later.fatal
+        if not earlier.sign and later.weight >= Weight.DEATH and not later.cause.from_outside:
+            self.findings.pop(earlier.key, None)
+            later.before = earlier.before or [earlier.event]
+            later.phase = earlier.phase if later.phase == "unknown" else later.phase
+
+    def _close(self, rank: int | None) -> None:
         """A process is reported dead, so the traceback that it printed last was its end."""
         self.closed = True
         for finding in self.findings.values():
@@ -196,26 +210,8 @@ class Run:
             if its_own and not finding.fatal and finding.advances == self.advances:
                 finding.fatal, finding.likely = True, bool(finding.sign and finding.sign.likely)
 
-    def absorb(self, later: Run) -> None:
-        """Takes in another file of the same job, or the rest of a run that was split too soon."""
-        self.settings.absorb(later.settings)
-        for key, finding in later.findings.items():
-            if known := self.findings.get(key):
-                known.ranks |= finding.ranks
-                known.fatal |= finding.fatal
-            else:
-                self.findings[key] = finding.shifted(self.order)
-        self.order += later.order
-        self.timeouts.extend(later.timeouts)
-        self.ranks_seen |= later.ranks_seen
-        self.ranks_waiting |= later.ranks_waiting
-        self.ended_by_launcher |= later.ended_by_launcher
-        self.failed |= later.failed
-        self.closed |= later.closed
-        for name in _FIRST_KNOWN:
-            setattr(self, name, getattr(self, name) or getattr(later, name))
-
     def _locate(self, finding: Finding) -> None:
+        finding.order = self.order
         finding.advances, finding.signs_of_life = self.advances, self.signs_of_life
         inside = self.phase_event_of(finding.event.rank)
         finding.phase = inside.phase if inside else self._phase
@@ -258,6 +254,7 @@ class Run:
             self._enter("train", event)
 
     def _begin_phase(self, event: ev.PhaseBegan) -> None:
+        self.started_up |= event.phase in ("load", "train") and event.pid is None
         if event.phase == "load":
             self.loaded = event if event.path or not self.loaded else self.loaded
         elif event.phase in ("save", "eval"):
@@ -328,19 +325,8 @@ def _detail(event: ev.Event) -> int:
     return bool(frames or getattr(event, "first", False)) + bool(frames and event.pid)
 
 
-_FIRST_KNOWN = (
-    "phase_event",
-    "loaded",
-    "saved",
-    "evaluated",
-    "resumed",
-    "missing",
-    "finished",
-    "heard",
-    "first_failure",
-    "signal",
-    "end",
-)
+def _worth(finding: Finding) -> tuple[bool, Weight, int]:
+    return finding.fatal, finding.weight, finding.advances
 
 
 class History:

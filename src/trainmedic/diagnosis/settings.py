@@ -54,7 +54,7 @@ class Settings:
 
     def absorb(self, other: "Settings") -> None:
         self.command = self.command or other.command
-        self.frameworks |= other.frameworks
+        self.frameworks = self.frameworks | other.frameworks
         self.facts = other.facts | self.facts
         self.options = other.options | self.options
 

@@ -7,6 +7,7 @@ FRAMEWORK = Framework(
     "lsf",
     marks=[r"Sender: LSF System", r"\bTERM_[A-Z_]+: "],
     lines=[
+        Line(r"^The output \(if any\) is above this job summary", Launched),
         Line(r"^The output \(if any\) follows:", Launched, sign="summary"),
         Line(r"TERM_(?:RUNLIMIT|CPULIMIT|DEADLINE|WINDOW)\b", JobStopped, reason="time-limit"),
         Line(r"TERM_(?:MEMLIMIT|SWAP)\b", JobStopped, reason="oom"),

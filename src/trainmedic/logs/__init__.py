@@ -1,6 +1,6 @@
 """Log text to events."""
 
 from .reader import BLOCK, LogReader
-from .sources import read_source
+from .sources import NotALogError, read_source
 
-__all__ = ["BLOCK", "LogReader", "read_source"]
+__all__ = ["BLOCK", "LogReader", "NotALogError", "read_source"]

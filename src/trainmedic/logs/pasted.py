@@ -4,7 +4,8 @@ import re
 from collections.abc import Iterator
 from functools import cache
 
-from .prefixes import CLOCK
+from .prefixes import CLOCK, split_prefix
+from .skim import clean
 
 LARGEST_THREAD = 1 << 18
 _WIDEST_PIECE = 4096
@@ -35,9 +36,10 @@ def _regex(pattern: str) -> re.Pattern[str]:
 
 def is_thread(text: str) -> bool:
     """Whether a person speaks before the first line that a program printed."""
-    head = text[:3000]
-    prose, output = _regex(_PROSE).search(head), _regex(_OUTPUT).search(head)
-    return bool(prose) and (not output or (prose is not None and prose.start() < output.start()))
+    lines = clean(text.lstrip("\0")[:6000].encode(errors="replace")).decode().split("\n")
+    head = "\n".join(split_prefix(line).body for line in lines)
+    output = _regex(_OUTPUT).search(head)
+    return bool(_regex(_PROSE).search(head, 0, output.start() if output else len(head)))
 
 
 def starts_post(line: str) -> bool:

@@ -124,8 +124,7 @@ class LogReader:
             if event.rank is None and not isinstance(event, StepFinished):
                 event.rank = rank if rank is not None else stated_rank(body)
             yield from self._track(event)
-        if not any(isinstance(event, Launched) for event in events):
-            self._chorus.hear(number, body, rank, self._pasted)
+        self._chorus.hear(number, body, rank, self._pasted)
 
     def _track(self, event: Event) -> Iterator[Event]:
         if isinstance(event, Launched) and event.sign != "repeat":

@@ -4,6 +4,7 @@ import os
 import re
 import sys
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 from itertools import chain, pairwise
 from pathlib import Path
 
@@ -29,21 +30,14 @@ _ATTEMPT = re.compile(r"attempt_\d+")
 _UNPRINTABLE = re.compile("[\x00-\x06\x0e-\x1a\x1c-\x1f\ufffd]")
 
 
-class _NotALogError(TrainmedicError):
-    """Empty or binary: an error if the user named it, and passed over in a folder."""
+class NotALogError(TrainmedicError):
+    """Empty or binary, which matters only if no other source holds a log."""
 
 
-def read_source(source: str, watched: Sequence[str], alone: bool = True) -> Iterator[Event]:
-    """Unless it is `alone`, a source that holds no log is only noticed: stderr is often empty."""
-    try:
-        if source != "-" and os.path.isdir(source):
-            yield from _read_folder(Path(source), watched)
-        else:
-            yield from _read_file(source, watched)
-    except _NotALogError as error:
-        if alone:
-            raise
-        yield Noticed(text=f"{error}.")
+def read_source(source: str, watched: Sequence[str]) -> Iterator[Event]:
+    if source != "-" and os.path.isdir(source):
+        return _read_folder(Path(source), watched)
+    return _read_file(source, watched)
 
 
 def _read_folder(folder: Path, watched: Sequence[str]) -> Iterator[Event]:
@@ -52,12 +46,12 @@ def _read_folder(folder: Path, watched: Sequence[str]) -> Iterator[Event]:
         try:
             yield from _read_file(str(path), watched)
             read += 1
-        except _NotALogError:
+        except NotALogError:
             continue
         except TrainmedicError as error:
             yield Noticed(text=f"{error}.")
     if not read:
-        raise _NotALogError(f"{folder} holds no readable log (*.log, *.out, *.err, *.txt, ...)")
+        raise NotALogError(f"{folder} holds no readable log (*.log, *.out, *.err, *.txt, ...)")
 
 
 def _logs_in(folder: Path) -> list[Path]:
@@ -105,7 +99,10 @@ def _read_file(path: str, watched: Sequence[str]) -> Iterator[Event]:
 
 def _chunks(path: str, name: str) -> Iterator[bytes]:
     try:
-        with xopen(sys.stdin.buffer if path == "-" else open(path, "rb"), "rb", threads=0) as file:
+        with (
+            nullcontext(sys.stdin.buffer) if path == "-" else open(path, "rb") as raw,
+            xopen(raw, "rb", threads=0) as file,
+        ):
             while chunk := file.read(BLOCK):
                 yield chunk
     # Each decompressor has an exception class of its own.
@@ -118,6 +115,6 @@ def _require_text(name: str, head: str) -> None:
     # A file that was truncated while a job wrote to it begins with a hole.
     sample = head.lstrip("\0")[: 1 << 16]
     if not head.strip():
-        raise _NotALogError(f"{name} is empty")
+        raise NotALogError(f"{name} is empty")
     if not sample or len(_UNPRINTABLE.findall(sample)) > len(sample) * 0.3:
-        raise _NotALogError(f"{name} is binary, not a log")
+        raise NotALogError(f"{name} is binary, not a log")

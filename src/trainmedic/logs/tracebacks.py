@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, field
 
 from ..events import ErrorRaised, Fate, Frame
-from .prefixes import CLOCK, is_warning, timestamp
+from .prefixes import CLOCK, is_warning, stated_rank, timestamp
 
 _HEADER = "Traceback (most recent call last)"
 _FRAME = re.compile(
@@ -94,7 +94,8 @@ class TracebackParser:
         if not consumed and (error := self._error(speaker, body)):
             self._ready = self.take(complete=True)
             error.line, error.text = line, body.strip()
-            error.rank = speaker.rank if speaker.rank is not None else rank
+            known = (speaker.rank, rank, stated_rank(body))
+            error.rank = next((rank for rank in known if rank is not None), None)
             self._pending, self._pending_speaker = error, speaker_name
             speaker.traceback, speaker.last_fate, consumed = None, error.fate, True
         if body:
@@ -148,7 +149,8 @@ class TracebackParser:
             or (chained and speaker.last_fate == "ignored")
         ):
             fate = "ignored"
-        elif "Error executing job with overrides" in before:  # Hydra drops the outer frames
+        # Hydra drops the outer frames, and IPython puts the error's name before the header.
+        elif "Error executing job with overrides" in before or re.fullmatch(r"[\w.]+ {2,}", prefix):
             fate = "uncaught"
         elif "Exception in thread" in before or "ERROR" in prefix:
             fate = "caught"

@@ -15,7 +15,7 @@ def render(report: Report, width: int = 100, colour: bool = False) -> str:
 
     def wrap(text: str, first: str, rest: str) -> list[str]:
         return textwrap.wrap(
-            text,
+            _printable(text),
             width,
             initial_indent=first,
             subsequent_indent=rest,
@@ -53,17 +53,24 @@ def render(report: Report, width: int = 100, colour: bool = False) -> str:
     blocks.append(
         section("Fix", fixes)
         + section("No help", wrap(" ".join(report.no_help), margin, margin))
-        + section("Confirm", [margin + paint(report.confirm, _CYAN)] if report.confirm else [])
+        + section(
+            "Confirm", [margin + paint(_printable(report.confirm), _CYAN)] if report.confirm else []
+        )
         + section("Warning", warnings, _YELLOW)
     )
     return "\n\n".join("\n".join(block) for block in blocks if block) + "\n"
+
+
+def _printable(text: str) -> str:
+    """A log must not be able to drive the terminal that its report is shown on."""
+    return text if text.isprintable() else "".join(c if c.isprintable() else " " for c in text)
 
 
 def _short_places(proof: list[Evidence]) -> list[str]:
     """A long path gives up its outer folders."""
     places = []
     for evidence in proof:
-        place = evidence.place
+        place = _printable(evidence.place)
         while len(place) > _WIDEST_PLACE and "/" in place:
             place = place.partition("/")[2]
         places.append(place)

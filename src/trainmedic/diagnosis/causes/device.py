@@ -112,6 +112,13 @@ GPU_SETUP = Cause(
             often_handled=True,
         ),
         Sign(
+            r"(?i)not compiled with (?:CUDA|GPU) support",
+            "an extension was built without CUDA.",
+            "Reinstall it on a machine that has a GPU and the CUDA toolkit, or from a wheel for "
+            "this torch.",
+            often_handled=True,
+        ),
+        Sign(
             r"Driver/library version mismatch",
             "the NVIDIA driver was updated, and the old one is still loaded.",
             "Reboot the machine.",

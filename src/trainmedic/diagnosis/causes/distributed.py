@@ -33,17 +33,11 @@ class _Waiting(NamedTuple):
 
 def _waiting(run: Run) -> dict[int, _Waiting]:
     """The first collective that each rank gave up on."""
-    waiting: dict[int, _Waiting] = {}
-    for error in run.timeouts:
-        rank = error.rank if error.rank is not None else _rank_in(error.message)
-        if rank is not None and (work := re.search(_WORK, error.message)):
-            waiting.setdefault(rank, _Waiting(int(work[1]), work[2], work[3], error))
-    return waiting
-
-
-def _rank_in(message: str) -> int | None:
-    match = re.search(r"Rank (\d{1,6})\]", message)
-    return int(match[1]) if match else None
+    return {
+        rank: _Waiting(int(work[1]), work[2], work[3], error)
+        for rank, error in run.timeouts.items()
+        if rank is not None and (work := re.search(_WORK, error.message))
+    }
 
 
 def _review_timeout(finding: Finding, run: Run) -> Finding:

@@ -300,7 +300,7 @@ CAUSES = [
                 likely=True,
             ),
             Sign(r"Unable to find a valid cuDNN algorithm", weight=Weight.SYMPTOM, likely=True),
-            Sign(r"THCudaCheck FAIL .{0,200}: out of memory"),
+            Sign(r"THCudaCheck FAIL .{0,200}: out of memory|CUDA: out of memory"),
         ],
         detect=_detect_failed_recovery,
     )

@@ -140,7 +140,7 @@ def _advise_on_noop(finding: Finding, run: Run) -> Advice:
         advice.fixes.append(
             settings.fix(
                 f"Raise the budget past that; for {more:,} more {unit}",
-                {unit: done + more + partial},
+                {unit: max(done, allowed) + more + partial},
             )
         )
         if partial:

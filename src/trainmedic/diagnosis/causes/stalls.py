@@ -123,7 +123,7 @@ def _advise_on_livelock(finding: Finding, run: Run) -> Advice:
             "batch "
             "sets off another validation and save. "
         )
-    if skip and run.progress.same_scale > 1:
+    if skip and skip.event.loss_scale is not None and run.progress.same_scale > 1:
         advice.explanation += (
             f"The loss scale stays at {skip.event.loss_scale:g}, so the next batch overflows too."
         )
