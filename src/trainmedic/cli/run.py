@@ -2,6 +2,7 @@
 
 import argparse
 import shlex
+import signal
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -37,6 +38,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def execute(options: argparse.Namespace) -> int:
     command = options.command[1:] if options.command[:1] == ["--"] else options.command
     outcome = watch(command, options, options.run_dir, None if options.quiet else sys.stderr)
+    if outcome.signal == signal.SIGINT:
+        from ..supervise import interrupt_calling_shell
+
+        interrupt_calling_shell()
     failed = outcome.report is not None and not outcome.report.healthy
     return outcome.status or int(options.strict and failed)
 
@@ -53,11 +58,12 @@ def watch(
     from ..supervise import supervise
 
     def keep_json_current(report: Report) -> None:
-        if options.json and (Path(options.json).is_file() or not Path(options.json).exists()):
-            output.write_file(options.json, report.to_json(), None)
+        output.write_file(options.json, report.to_json(), None)
 
     output.check_destinations(options, command)
-    outcome = supervise(command, run_directory, keep_json_current)
+    outcome = supervise(
+        command, run_directory, keep_json_current if _is_file(options.json) else None
+    )
     if outcome.report:
         output.say("\ntrainmedic: ", stream)
         output.show(outcome.report, stream)
@@ -70,3 +76,10 @@ def watch(
                 f"Record   trainmedic explain {shlex.quote(str(outcome.run_directory))}\n", stream
             )
     return outcome
+
+
+def _is_file(name: str | None) -> bool:
+    """A stream cannot be replaced, so it gets only the last report."""
+    if not name or name == "-" or name.startswith(("/dev/std", "/dev/fd/", "/proc/")):
+        return False
+    return Path(name).is_file() or not Path(name).exists()

@@ -23,6 +23,13 @@ def original_environment() -> dict[str, str]:
     return {name: value for name, equals, value in entries if name and equals}
 
 
+def reserve_standard_descriptors() -> None:
+    """One that is closed stays closed for the job, but no file of ours may take its number."""
+    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
+        pass
+    os.close(descriptor)
+
+
 def require_program(command: Sequence[str]) -> None:
     if not command:
         raise TrainmedicError("run needs a command: trainmedic run -- python train.py")
@@ -40,6 +47,7 @@ def spawn(
     environment: Mapping[str, str],
     descriptors: Mapping[int, int],
     blocked: Iterable[int],
+    own_session: bool = False,
 ) -> int:
     """`descriptors` maps the child's numbers to ours. It inherits any other that we were given."""
     actions = [(os.POSIX_SPAWN_DUP2, ours, theirs) for theirs, ours in descriptors.items()]
@@ -51,6 +59,7 @@ def spawn(
             file_actions=actions,
             setsigmask=blocked,
             setsigdef=_RESTORED,
+            setsid=own_session,
         )
     except OSError as error:
         if error.errno != errno.ENOEXEC:
@@ -63,16 +72,17 @@ class Helper:
     """A small process of ours, whose descriptors 0 and 3 end when we release it, or die."""
 
     def __init__(
-        self, command: Sequence[str], descriptors: Mapping[int, int], blocked: Iterable[int] = ()
+        self, command: Sequence[str], descriptors: Mapping[int, int], own_session: bool = False
     ) -> None:
         theirs, self._lifeline = os.pipe()
         null = os.open(os.devnull, os.O_RDWR)
         try:
             self.pid = spawn(
                 command,
-                os.environ,
+                {"PATH": f"{os.defpath}:{os.environ.get('PATH', '')}"},
                 {0: theirs, 1: null, 2: null, **descriptors, 3: theirs},
-                blocked,
+                signal.valid_signals(),
+                own_session,
             )
         finally:
             os.close(theirs)

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 _UNLIMITED = 1 << 60
+_FIRST_PID_NAMESPACE = "pid:[4026531836]"
 
 
 class Limit(NamedTuple):
@@ -98,6 +99,8 @@ class KernelLog:
     def __init__(self) -> None:
         self._descriptor: int | None = None
         with suppress(OSError):
+            if os.readlink("/proc/self/ns/pid") != _FIRST_PID_NAMESPACE:
+                return  # in a container, the log's process ids are not ours
             self._descriptor = os.open("/dev/kmsg", os.O_RDONLY | os.O_NONBLOCK)
             os.lseek(self._descriptor, 0, os.SEEK_END)
 

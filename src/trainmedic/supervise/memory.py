@@ -1,5 +1,6 @@
 """Samples the job's memory, and notices when the kernel kills for lack of it."""
 
+import os
 import time
 from collections import deque
 from collections.abc import Iterator, Mapping
@@ -29,6 +30,7 @@ class MemoryWatch:
         self._kill: OomKillCounted | None = None
         self._last: MemorySampled | None = None
         self._reported: MemorySampled | None = None
+        self._follow([os.getpid()])
 
     @property
     def tight(self) -> bool:
@@ -38,11 +40,12 @@ class MemoryWatch:
             and self._last.used > self._last.limit / 2
         )
 
-    def follow(self, pids: list[int]) -> None:
+    def _follow(self, pids: list[int]) -> None:
         """A job may move its processes to cgroups of their own."""
-        self._cgroups = set(filter(None, map(kernel.cgroup_of, pids))) or self._cgroups
-        for counter in filter(None, (cgroup.counter() for cgroup in self._cgroups)):
+        cgroups = set(filter(None, map(kernel.cgroup_of, pids)))
+        for counter in filter(None, (cgroup.counter() for cgroup in cgroups - self._cgroups)):
             self._counters.setdefault(counter, kernel.oom_kills(counter) or 0)
+        self._cgroups = cgroups or self._cgroups
 
     def sample(self, tree: Tree, final: bool = False) -> Iterator[Event]:
         now = time.time()
@@ -51,6 +54,7 @@ class MemoryWatch:
         # The kernel picks the largest process, so a small one that ends just then is no victim.
         self._ended += [(now, member, member.resident >= largest / 2) for member in ended]
         self._count_kills(now)
+        self._follow([pid for pid, member in tree.members.items() if not member.worker])
         if (ended or self._kill) and self._last is not self._reported and self._last:
             self._reported = self._last
             yield self._last
@@ -77,8 +81,9 @@ class MemoryWatch:
             entry for entry in self._ended if entry[0] >= (kill.time or now) - _SAME_MOMENT / 4
         ]
         named = [member for _, member, _ in recent if member.handle.pid in self._victims]
-        # Where the job's cgroups keep a count and it stood still, the kill was elsewhere.
-        elsewhere = kill.counter == "machine" and bool(self._counters)
+        # It was a neighbour if the job's cgroups keep a count and it stood still, or if the log
+        # names only processes that were never the job's.
+        elsewhere = (kill.counter == "machine" and bool(self._counters)) or bool(self._victims)
         suspects = [] if elsewhere else [member for _, member, large in recent if large]
         kill.vanished, kill.confirmed = (
             [member.memory() for member in named or suspects],

@@ -7,11 +7,13 @@ import shutil
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from itertools import takewhile
 
 import msgspec
 
 from .. import injected
 from ..events import AnyEvent, Event, Noticed, ProbeAttached, StepsCounted
+from .job import Helper
 
 _CAPACITY = 1 << 20
 _ELSEWHERE = {
@@ -19,6 +21,8 @@ _ELSEWHERE = {
     "sudo",
 }  # fmt: skip
 _IGNORES_THE_ENVIRONMENT = re.compile(r"-[bBdiOPqsuvx]*[IES][a-zA-Z]*")
+# Removes the pipe if trainmedic is killed.
+_SWEEPER = ["/bin/sh", "-c", 'read _; rm -f "$0/probe"; rmdir "$0"']
 
 
 class Probe:
@@ -26,8 +30,13 @@ class Probe:
         # Not in the run directory: a network file system may not have named pipes.
         self._folder = tempfile.mkdtemp(prefix="trainmedic-")
         self._path = os.path.join(self._folder, "probe")
-        os.mkfifo(self._path, 0o600)
-        self._pipe = os.open(self._path, os.O_RDWR | os.O_NONBLOCK)
+        try:
+            os.mkfifo(self._path, 0o600)
+            self._pipe = os.open(self._path, os.O_RDWR | os.O_NONBLOCK)
+            self._sweeper = Helper([*_SWEEPER, self._folder], {}, own_session=True)
+        except OSError:
+            shutil.rmtree(self._folder, ignore_errors=True)
+            raise
         with suppress(OSError):
             fcntl.fcntl(self._pipe, fcntl.F_SETPIPE_SZ, _CAPACITY)
         self._decoder = msgspec.json.Decoder(AnyEvent)
@@ -59,10 +68,10 @@ class Probe:
         if program in _ELSEWHERE:
             self._lost = self._lost or f"it runs through {program}"
         elif program.startswith("python"):
-            options = (word for word in command[1:4] if _IGNORES_THE_ENVIRONMENT.fullmatch(word))
-            if option := next(options, None):
+            options = takewhile(lambda word: word.startswith("-"), command[1:])
+            if option := next(filter(_IGNORES_THE_ENVIRONMENT.fullmatch, options), None):
                 self._lost = f"python {option} ignores PYTHONPATH"
-            elif environment is not None and not (
+            elif environment and not (  # that of an exiting process reads as empty
                 injected.DIRECTORY in environment.get("PYTHONPATH", "")
                 and injected.PIPE_VARIABLE in environment
             ):
@@ -70,7 +79,7 @@ class Probe:
 
     def loss(self, command: Sequence[str]) -> Noticed | None:
         """Helpers such as compile workers lose it harmlessly, so counted steps settle it."""
-        is_python = re.search(r"python|torchrun|\.py\b", " ".join(command))
+        is_python = re.search(r"(?:^|[ /])(?:python[\d.]*|torchrun)(?: |$)", " ".join(command))
         if self._counted or not (self._lost or (is_python and not self._attached)):
             return None
         reason = f": {self._lost}" if self._lost else ""
@@ -81,4 +90,5 @@ class Probe:
 
     def close(self) -> None:
         shutil.rmtree(self._folder, ignore_errors=True)
+        self._sweeper.end()
         os.close(self._pipe)

@@ -9,6 +9,7 @@ import psutil
 from ..events import ProcessMemory
 
 _RANK_VARIABLES = ("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK")
+_MOST_NAMED = 4096
 
 
 @dataclass
@@ -20,6 +21,8 @@ class Process:
     rank: int | None = None
     worker: bool = False
     resident: int = 0
+    # At the sample before. The kernel starts to take a victim's pages before it has ended.
+    was_resident: int = 0
     # Resident bytes that belong to others too. Measuring it is slow, so it is kept between times.
     shared: int = 0
 
@@ -35,6 +38,7 @@ class Tree:
     def __init__(self, root: int) -> None:
         self.members: dict[int, Process] = {}
         self._unmeasured: list[int] = []
+        self._named: dict[int, int] = {}
         with suppress(psutil.Error):
             self.members[root] = Process(psutil.Process(root))
 
@@ -54,23 +58,26 @@ class Tree:
                     changed.append(member)
         return changed
 
-    def name_rank(self, pid: int, rank: int) -> None:
-        """As the process itself knows it: mp.spawn sets no variable."""
-        if pid in self.members:
-            self.members[pid].rank, self.members[pid].worker = rank, False
+    def name_rank(self, pid: int, rank: int | None) -> None:
+        """As the process itself knows it: mp.spawn sets no variable. Any thread may call this."""
+        if rank is not None and len(self._named) < _MOST_NAMED:
+            self._named[pid] = rank
 
     def sample(self) -> list[Process]:
         """Updates resident sizes. Returns the members that have ended, as they last were."""
         ended = []
         for pid, member in list(self.members.items()):
+            if pid in self._named:
+                member.rank, member.worker = self._named.pop(pid), False
             try:
-                resident = member.handle.memory_info().rss
+                memory = member.handle.memory_info()
             except psutil.Error:
-                resident = 0
-            if resident:
-                member.resident = resident
-            # A dying process gives up its memory before it is gone, and so does one in exec.
-            elif member.resident or not member.handle.is_running():
+                memory = None
+            # A dying process gives up its address space before it is gone.
+            if memory and memory.vms:
+                member.was_resident, member.resident = member.resident, memory.rss
+            else:
+                member.resident = max(member.resident, member.was_resident)
                 ended.append(self.members.pop(pid))
         return ended
 
@@ -88,7 +95,9 @@ class Tree:
         forked = parent is not None and parent.command == command
         member.command, member.environment = command, member.handle.environ()
         scripts = [word for word in command[1:3] if word.endswith(".py")]
-        member.name = os.path.basename((scripts or command)[0])[:60]
+        member.name = (
+            os.path.basename((scripts or command)[0])[:60].encode(errors="replace").decode()
+        )
         member.shared = member.handle.memory_info().rss if forked else 0
         member.rank = _rank(member.environment)
         if parent and _rank(parent.environment) == member.rank:

@@ -7,6 +7,7 @@ process in the same group, with every signal blocked, tells the two apart.
 
 import os
 import re
+import shutil
 import signal
 import time
 from collections.abc import Callable
@@ -18,14 +19,15 @@ import psutil
 from ..events import SignalSent, signal_name
 from .job import Helper
 
-PASSED_ON = {
+_PASSED_ON = {
     signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2,
-    signal.SIGALRM, signal.SIGXCPU, signal.SIGURG, signal.SIGPWR, signal.SIGVTALRM, signal.SIGPROF,
-    *range(signal.SIGRTMIN, signal.SIGRTMAX + 1),
+    signal.SIGABRT, signal.SIGALRM, signal.SIGXCPU, signal.SIGURG, signal.SIGPWR, signal.SIGVTALRM,
+    signal.SIGPROF, *range(signal.SIGRTMIN, signal.SIGRTMAX + 1),
 }  # fmt: skip
-_AWAITED = {*PASSED_ON, signal.SIGCHLD, signal.SIGWINCH}
+_AWAITED = {*_PASSED_ON, signal.SIGCHLD, signal.SIGWINCH}
 # A sender that walks through a list of processes may reach the witness this much later.
 _PATIENCE = 0.05
+_SHELLS = {"bash", "dash", "ksh", "zsh"}
 
 
 class Signals:
@@ -34,32 +36,42 @@ class Signals:
     def __init__(self) -> None:
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         self.original_mask = signal.pthread_sigmask(signal.SIG_BLOCK, _AWAITED)
-        self._witness = _new_witness()
+        try:
+            self._witness = _new_witness()
+        except OSError:
+            signal.pthread_sigmask(signal.SIG_SETMASK, self.original_mask)
+            raise
 
     def wait(
         self, job: int, on_signal: Callable[[SignalSent], None], on_resize: Callable[[], bool]
     ) -> tuple[int, int]:
         """The job's wait status, and the peak size of the largest process that it waited for."""
-        while not (ended := os.wait4(job, os.WNOHANG))[0]:
+        while not os.waitid(os.P_PID, job, os.WEXITED | os.WNOHANG | os.WNOWAIT):
             received = signal.sigwaitinfo(_AWAITED)
+            number = received.si_signo
             # Whatever fails here, the job must still be waited for.
             with suppress(OSError, psutil.Error):
-                if received.si_signo == signal.SIGWINCH and on_resize():
-                    os.kill(job, signal.SIGWINCH)
-                elif received.si_signo in PASSED_ON and not _is_within(received.si_pid, job):
-                    on_signal(_describe(received))
-                    if not self._reached_the_job(received.si_signo, job):
-                        os.kill(job, received.si_signo)
+                if number == signal.SIGWINCH:
+                    # The terminal's own may have come before the job's terminal had the new size.
+                    if on_resize() | (not self._reached_the_job(number, job)):
+                        os.kill(job, number)
+                elif number in _PASSED_ON:
+                    own = _is_within(received.si_pid, job)
+                    if not (own or _has(job, "SigIgn", number)):
+                        on_signal(_describe(received))
+                    if not self._reached_the_job(number, job) and not own:
+                        os.kill(job, number)
         # One sent to the whole group may have ended the job before we woke.
-        while late := signal.sigtimedwait(PASSED_ON, 0):
-            if late.si_pid != job:
+        while late := signal.sigtimedwait(_PASSED_ON, 0):
+            if not (late.si_pid == job or _has(job, "SigIgn", late.si_signo)):
                 on_signal(_describe(late))
-        return ended[1], ended[2].ru_maxrss * 1024
+        _, status, usage = os.wait4(job, 0)
+        return status, usage.ru_maxrss * 1024
 
     def interrupted(self, seconds: float) -> bool:
-        return (
-            signal.sigtimedwait({signal.SIGINT, signal.SIGTERM, signal.SIGHUP}, seconds) is not None
-        )
+        endings = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+        heeded = {number for number in endings if signal.getsignal(number) != signal.SIG_IGN}
+        return signal.sigtimedwait(heeded, seconds) is not None
 
     def close(self) -> None:
         """Signals stay blocked, so that a second Ctrl-C does not cost the report."""
@@ -73,23 +85,44 @@ class Signals:
         if witnessed:
             # Pending signals cannot be cleared from outside, so the witness is replaced, unless
             # it holds another that we have yet to take.
-            if not any(map(self._witnessed, signal.sigpending() & PASSED_ON - {number})):
+            others = signal.sigpending() & _AWAITED - {number, signal.SIGCHLD}
+            if not any(map(self._witnessed, others)):
                 with suppress(OSError):
                     spent, self._witness = self._witness, _new_witness()
                     spent.end()
             # timeout(1) signals its child and then the group. That is one signal, not two.
-            signal.sigtimedwait({number}, 0)
+            if number != signal.SIGWINCH:
+                signal.sigtimedwait({number}, 0)
         return witnessed and os.getpgid(job) == os.getpgrp()
 
     def _witnessed(self, number: int) -> bool:
-        pending = re.search(
-            r"ShdPnd:\s*(\w+)", Path(f"/proc/{self._witness.pid}/status").read_text()
-        )
-        return bool(pending and int(pending[1], 16) >> (number - 1) & 1)
+        return _has(self._witness.pid, "ShdPnd", number)
+
+
+def interrupt_calling_shell() -> None:
+    """A shell leaves its loop or script on Ctrl-C only if the command died of it, as the job did.
+
+    It reports status 130 either way. Any other caller is left to get a plain 130.
+    """
+    with suppress(psutil.Error):
+        if os.path.basename(psutil.Process(os.getppid()).exe()) in _SHELLS:
+            signal.signal(signal.SIGINT, signal.SIG_DFL)
+            signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGINT})
+            signal.raise_signal(signal.SIGINT)
 
 
 def _new_witness() -> Helper:
-    return Helper(["cat"], {}, blocked=signal.valid_signals())
+    return Helper([shutil.which("cat", path=os.defpath) or "cat"], {})
+
+
+def _has(pid: int, mask: str, number: int) -> bool:
+    """Whether a signal is in one of the sets that /proc shows."""
+    try:
+        status = Path(f"/proc/{pid}/status").read_text(errors="replace")
+    except OSError:
+        return False
+    bits = re.search(rf"{mask}:\s*(\w+)", status)
+    return bool(bits and int(bits[1], 16) >> (number - 1) & 1)
 
 
 def _is_within(pid: int, job: int) -> bool:

@@ -12,28 +12,37 @@ import termios
 import threading
 import time
 from collections import deque
+from collections.abc import Iterator
 from contextlib import suppress
 
+from ..events import Noticed
+from ..units import format_size
 from .job import Helper
 
-_READ = 1 << 20
+_READ = 256 << 10
+_CAPACITY = 1 << 20
 _MOST_UNREAD = 32 << 20
 # Takes over if trainmedic dies, or when the job leaves a process behind that still writes.
-_STAND_IN = ["/bin/sh", "-c", "trap '' HUP INT QUIT TERM USR1 USR2 ALRM; read _ <&3; exec cat 3<&-"]
+_STAND_IN = [
+    "/bin/sh", "-c", "trap '' HUP INT QUIT TERM USR1 USR2 ALRM XCPU; read _ <&3; exec cat 3<&-"
+]  # fmt: skip
+# For a process that ends just after the job, such as multiprocessing's resource tracker.
+_LINGER = 0.2
 
 
 class Stream:
     def __init__(self, name: str, descriptors: list[int]) -> None:
         self.name, self.descriptors = name, descriptors
-        self.failure: OSError | None = None
-        self.skipped = 0  # bytes that were passed on but came too fast to read
+        self.written_at = 0.0
+        self._failure: OSError | None = None
+        self._skipped = 0  # bytes that were passed on but came too fast to read
         self._target = descriptors[0]
-        self._is_terminal = os.isatty(self._target)
-        self._source, self.inlet = self._terminal() if self._is_terminal else _pipe()
+        self._is_terminal = False
+        self._source, self.inlet = self._channel()
         self._unread: deque[tuple[float, bytes]] = deque()
         self._unread_size = 0
         self._lock = threading.Lock()
-        self._job_ended = os.eventfd(0)
+        self._job_ended, self._end = os.pipe()
         self._stand_in = Helper(_STAND_IN, {0: self._source, 1: self._target})
         self.thread = threading.Thread(target=self._relay, name=name, daemon=True)
 
@@ -42,15 +51,44 @@ class Stream:
         self.thread.start()
 
     def finish(self) -> None:
-        os.eventfd_write(self._job_ended, 1)
+        os.close(self._end)
 
-    def take(self) -> list[tuple[float, bytes]]:
-        """What has passed through since the last call, with the time of each part."""
+    def close(self) -> None:
+        """For a job that never started."""
+        if self.thread.ident is None:
+            self._stand_in.end()
+
+    @property
+    def unread_since(self) -> float | None:
         with self._lock:
-            parts = list(self._unread)
-            self._unread.clear()
-            self._unread_size = 0
+            return self._unread[0][0] if self._unread else None
+
+    def take(self, size: int) -> list[tuple[float, bytes]]:
+        """About this much of what has passed through, with the time of each part."""
+        parts = []
+        with self._lock:
+            while self._unread and size > 0:
+                parts.append(self._unread.popleft())
+                size -= len(parts[-1][1])
+                self._unread_size -= len(parts[-1][1])
         return parts
+
+    def keep_only(self, size: int) -> None:
+        with self._lock:
+            while self._unread and self._unread_size - len(self._unread[0][1]) >= size:
+                dropped = len(self._unread.popleft()[1])
+                self._unread_size -= dropped
+                self._skipped += dropped
+
+    def limitations(self) -> Iterator[Noticed]:
+        if self._failure:
+            reason = self._failure.strerror
+            yield Noticed(text=f"Some of the job's {self.name} could not be written: {reason}.")
+        if self._skipped:
+            yield Noticed(
+                text=f"The job's {self.name} came too fast to read: {format_size(self._skipped)} "
+                "passed unread, and later line numbers are too low."
+            )
 
     def resize(self) -> bool:
         if self._is_terminal:
@@ -62,44 +100,54 @@ class Stream:
                 )
         return self._is_terminal
 
-    def _terminal(self) -> tuple[int, int]:
-        self._source, inlet = os.openpty()
-        modes = termios.tcgetattr(self._target)
-        modes[1] &= ~termios.OPOST  # the real terminal turns \n into \r\n, once
-        termios.tcsetattr(inlet, termios.TCSANOW, modes)
-        self.resize()
-        return self._source, inlet
+    def _channel(self) -> tuple[int, int]:
+        if os.isatty(self._target):
+            # A chroot may have no /dev/pts.
+            with suppress(OSError, termios.error):
+                self._source, inlet = os.openpty()
+                modes = termios.tcgetattr(self._target)
+                modes[1] &= ~termios.OPOST  # the real terminal turns \n into \r\n, once
+                termios.tcsetattr(inlet, termios.TCSANOW, modes)
+                self._is_terminal = True
+                self.resize()
+                return self._source, inlet
+        source, inlet = os.pipe()
+        with suppress(OSError):
+            fcntl.fcntl(source, fcntl.F_SETPIPE_SZ, _CAPACITY)
+        return source, inlet
 
     def _relay(self) -> None:
         poll = select.poll()
         poll.register(self._source, select.POLLIN)
         poll.register(self._job_ended, select.POLLIN)
-        is_open = True
-        while is_open and self._job_ended not in dict(poll.poll()):
-            is_open = self._copy()
-        # Whoever still holds the stream may never stop writing, so only what is there is copied.
-        poll.unregister(self._job_ended)
-        copied = self._passed = 0
-        while is_open and copied < _READ and (ready := dict(poll.poll(20))):
-            is_open = self._copy()
-            copied = (
-                0
-                if ready[self._source] & select.POLLHUP
-                else copied + max(self._passed, _READ // 64)
-            )
-        if is_open:
+        if not self._is_terminal:
+            poll.register(self._target, 0)  # wakes us if its reader leaves
+        copied = 1
+        while copied and self._job_ended not in (ready := dict(poll.poll())):
+            copied = self._copy() if self._source in ready else 0
+        poll = select.poll()
+        poll.register(self._source, select.POLLIN)
+        # Whoever still holds the stream may never stop writing, so only the job's own is owed.
+        owed, deadline = _CAPACITY, time.monotonic() + _LINGER
+        while copied and poll.poll(1000 * max(0, deadline - time.monotonic())):
+            copied = self._copy()
+            owed -= copied
+            if owed < 0:
+                break
+        if copied:
             self._stand_in.release()
         else:
             self._stand_in.end()
         os.close(self._source)
 
-    def _copy(self) -> bool:
+    def _copy(self) -> int:
+        """How many bytes it passed on: none once either end has closed."""
         try:
             data = os.read(self._source, _READ)
         except OSError:  # a pseudo-terminal's end of file
-            return False
-        self._passed = len(data)
-        self._keep(data)
+            return 0
+        if data:
+            self._keep(data)
         view = memoryview(data)
         while view:
             try:
@@ -107,37 +155,26 @@ class Stream:
             except BlockingIOError:
                 select.select([], [self._target], [])
             except BrokenPipeError:
-                return False  # closing our end gives the job the same SIGPIPE
+                return 0  # closing our end gives the job the same SIGPIPE
             except OSError as error:
-                self.failure = error
+                self._failure = error
                 break
-        return bool(data)
+        return len(data)
 
     def _keep(self, data: bytes) -> None:
+        self.written_at = time.time()
         with self._lock:
-            self._unread.append((time.time(), data))
+            self._unread.append((self.written_at, data))
             self._unread_size += len(data)
-            while self._unread_size > _MOST_UNREAD:
-                dropped = len(self._unread.popleft()[1])
-                self._unread_size -= dropped
-                self.skipped += dropped
-
-
-def _pipe() -> tuple[int, int]:
-    source, inlet = os.pipe()
-    with suppress(OSError):
-        fcntl.fcntl(source, fcntl.F_SETPIPE_SZ, _READ)
-    return source, inlet
+        self.keep_only(_MOST_UNREAD)
 
 
 def open_streams() -> list[Stream]:
     """One for each of standard output and error that is open, or one for both."""
     places = {}
     for descriptor in (1, 2):
-        # One that was closed at start-up may since have been reused for a file of our own.
-        with suppress(OSError):
-            if os.get_inheritable(descriptor):
-                places[descriptor] = os.fstat(descriptor)
+        if os.get_inheritable(descriptor):  # the others only hold the place of a closed one
+            places[descriptor] = os.fstat(descriptor)
     if len(places) == 2 and os.path.samestat(places[1], places[2]):
         return [Stream("output", [1, 2])]
     return [

@@ -5,7 +5,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import NamedTuple, NoReturn
 
@@ -24,16 +24,20 @@ from .watcher import Watcher
 
 class Outcome(NamedTuple):
     status: int  # as a shell reports it
+    signal: int | None
     report: Report | None  # none if trainmedic itself failed
     run_directory: Path
 
 
 def supervise(
-    command: Sequence[str], run_directory: Path | None, on_verdict: Callable[[Report], None]
+    command: Sequence[str], run_directory: Path | None, on_verdict: Callable[[Report], None] | None
 ) -> Outcome:
     """Takes over this process's signals for good. `on_verdict` is called from another thread."""
     job.require_program(command)
+    job.reserve_standard_descriptors()
     environment = job.original_environment()
+    # The job's output must not wait long for the thread that reads it.
+    sys.setswitchinterval(0.0005)
     with ExitStack() as cleanup:
         try:
             record = _open_record(run_directory)
@@ -41,7 +45,9 @@ def supervise(
             probe = Probe()
             cleanup.callback(probe.close)
             streams = open_streams()
-            watcher = Watcher(command, environment, record, probe, streams, on_verdict)
+            for stream in streams:
+                cleanup.callback(stream.close)
+            watcher = Watcher(command, environment, record, probe, streams)
             signals = Signals()
             cleanup.callback(signals.close)
         except OSError as error:
@@ -55,7 +61,7 @@ def supervise(
             raise TrainmedicError(f"cannot run {command[0]}: {error.strerror}") from None
         for stream in streams:
             stream.start()
-        watcher.start(pid)
+        watcher.start(pid, on_verdict)
 
         status, largest = signals.wait(
             pid, watcher.post, lambda: sum(stream.resize() for stream in streams) > 0
@@ -74,9 +80,9 @@ def supervise(
         try:
             report = watcher.finish(end)
         except Exception as error:  # the job's own status still counts
-            print(f"trainmedic: could not judge the job: {error!r}", file=sys.stderr)
+            _complain(f"could not judge the job: {error!r}")
             report = None
-        return Outcome(code if code >= 0 else 128 - code, report, record.path.parent)
+        return Outcome(code if code >= 0 else 128 - code, end.signal, report, record.path.parent)
 
 
 def _open_record(folder: Path | None) -> Record:
@@ -100,9 +106,10 @@ def _open_record(folder: Path | None) -> Record:
 
 
 def _run_unwatched(command: Sequence[str], environment: dict[str, str], error: OSError) -> NoReturn:
-    print(
-        f"trainmedic: cannot watch this job, so it runs unwatched: {error}",
-        file=sys.stderr,
-        flush=True,
-    )
+    _complain(f"cannot watch this job, so it runs unwatched: {error}")
     job.become(command, environment)
+
+
+def _complain(text: str) -> None:
+    with suppress(OSError):
+        os.write(2, f"trainmedic: {text}\n".encode(errors="replace"))

@@ -1,30 +1,32 @@
-"""Gathers events from every source while the job runs, stores them, and keeps a verdict."""
+"""Gathers events from every source while the job runs, stores them, and keeps a verdict.
 
-import os
+It works in two threads, so that neither its pace nor its faults touch the job, and so that memory
+is sampled on time however much output there is to read.
+"""
+
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 
-import msgspec
-
-from ..diagnosis import WATCHED, Diagnoser, diagnose
-from ..events import ErrorRaised, Event, JobEnded, JobStarted, Noticed
-from ..logs import BLOCK, LogReader
+from ..events import Event, JobEnded, Noticed, PhaseBegan, Resumed, StepsCounted
 from ..record import Record
-from ..redaction import Redactor
 from ..report import Report
+from .journal import Journal
 from .memory import MemoryWatch
 from .pacing import Pace
 from .probe import Probe
 from .processes import Tree
 from .streams import Stream
 
-_LONGEST_TEXT = 2000
+# Seconds for which output that is still unread may keep the report waiting.
+_CATCHING_UP = 2.0
+_MOST_WAITING = 10_000
 
 
 class Watcher:
-    """Runs in a thread of its own, so that neither its pace nor its faults touch the job."""
+    """Create it before the job starts, so that no kill is missed."""
 
     def __init__(
         self,
@@ -33,163 +35,112 @@ class Watcher:
         record: Record,
         probe: Probe,
         streams: Sequence[Stream],
-        on_verdict: Callable[[Report], None],
     ) -> None:
-        self._command, self._record, self._probe, self._on_verdict = (
-            command,
-            record,
-            probe,
-            on_verdict,
-        )
-        self._redactor = Redactor(command, environment)
-        self._streams = streams
-        self._readers: dict[str, LogReader] = {}
+        self._command, self._record, self._probe, self._streams = command, record, probe, streams
+        self._journal = Journal(record, command, environment, time.time())
         self._memory = MemoryWatch(environment)
-        self._memory.follow([os.getpid()])
-        self._diagnoser = Diagnoser()
-        self._verdict: object = None
-        self._posted: deque[Event] = deque()
+        self._waiting: deque[Event] = deque(maxlen=_MOST_WAITING)
         self._faults: dict[str, None] = {}
-        self._stop = threading.Event()
-        self._sampling = Pace(share=0.004, shortest=0.05, longest=1)
-        self._scanning = Pace(share=0.003, shortest=0.1, longest=5)
-        self._sharing = Pace(share=0.002, shortest=0.05, longest=60)
-        self._reading = Pace(share=0.01, shortest=0.1, longest=0.5)
-        self._judging = Pace(share=0.002, shortest=0.5, longest=2)
-        self._unjudged = False
+        self._ended = threading.Event()
 
-    def start(self, job: int) -> None:
+    def start(self, job: int, on_verdict: Callable[[Report], None] | None) -> None:
         self._tree = Tree(job)
-        self._thread = threading.Thread(target=self._watch, name="watcher", daemon=True)
-        self._thread.start()
+        self._probe.inspect(self._command, None)
+        self._threads = [
+            threading.Thread(target=self._sample, daemon=True),
+            threading.Thread(target=self._listen, args=[on_verdict], daemon=True),
+        ]
+        for thread in self._threads:
+            thread.start()
 
     def post(self, event: Event) -> None:
-        self._posted.append(event)
+        self._waiting.append(event)
 
     def finish(self, end: JobEnded) -> Report:
-        self._stop.set()
-        self._thread.join()
-        self._attempt(lambda: self._store(self._memory.sample(self._tree, final=True)))
-        self._attempt(lambda: self._read(final=True))
-        self._store([*self._limitations(), end])
+        self._ended.set()
+        for thread in self._threads:
+            thread.join()
+        self._journal.add([*self._limitations(), end])
         if failure := self._record.failure:
-            self._store([Noticed(text=f"The run's record is incomplete: {failure.strerror}.")])
+            self._journal.add(
+                [Noticed(text=f"The run's record is incomplete: {failure.strerror}.")]
+            )
+        from ..diagnosis import diagnose
+
         # From the stored events, so that `explain` gives this same report later.
         return diagnose(self._record.events)
 
-    def _watch(self) -> None:
-        self._probe.inspect(self._command, None)
-        started = JobStarted(command=self._redactor.command(self._command), time=time.time())
-        self._attempt(lambda: self._store([started]))
-        chores = [
-            (self._scanning, self._scan),
-            (self._sharing, self._tree.measure_sharing),
-            (self._sampling, lambda: self._store(self._memory.sample(self._tree))),
-            (self._reading, self._read),
-            (self._judging, self._judge),
-        ]
-        while True:
-            for pace, chore in chores:
-                if pace.due:
-                    with pace.doing(urgent=pace is self._sampling and self._memory.tight):
-                        self._attempt(chore)
-            if self._stop.wait(min(self._sampling.wait, self._reading.wait)):
-                return
+    def _sample(self) -> None:
+        scanning = Pace(share=0.003, shortest=0.1, longest=5)
+        sharing = Pace(share=0.002, shortest=0.05, longest=60)
+        sampling = Pace(share=0.004, shortest=0.05, longest=1)
+        while not self._ended.wait(sampling.wait):
+            if scanning.due:
+                with self._guard(), scanning.doing():
+                    for process in self._tree.scan():
+                        self._probe.inspect(process.command, process.environment)
+            if sharing.due:
+                with self._guard(), sharing.doing():
+                    self._tree.measure_sharing()
+            with self._guard(), sampling.doing(urgent=self._memory.tight):
+                self._journal.add(self._memory.sample(self._tree))
+        with self._guard():
+            self._journal.add(self._memory.sample(self._tree, final=True))
 
-    def _attempt(self, chore: Callable[[], object]) -> None:
+    def _listen(self, on_verdict: Callable[[Report], None] | None) -> None:
+        # Slow to import, so the job does not wait for them.
+        from ..diagnosis import Diagnoser
+        from .output import Output
+
+        output, diagnoser = Output(self._streams), Diagnoser()
+        reading = Pace(share=0.01, shortest=0.1, longest=0.5)
+        judging = Pace(share=0.002, shortest=0.5, longest=2)
+        verdict: object = None
+        while not self._ended.wait(0 if output.behind else reading.wait):
+            with self._guard(), reading.doing():
+                self._merge(list(output.read()), output.behind)
+                for event in self._journal.take():
+                    if on_verdict:
+                        diagnoser.feed(event)
+            if on_verdict and judging.due:
+                with self._guard(), judging.doing():
+                    report = diagnoser.report(running=True)
+                    if verdict != (verdict := (report.cause, report.confidence, report.ranks)):
+                        on_verdict(report)
+
+        deadline = time.monotonic() + _CATCHING_UP
+        while any(stream.unread_since for stream in self._streams):
+            if time.monotonic() > deadline:
+                output.skip_to_the_end()
+            with self._guard():
+                self._merge(list(output.read()), output.behind)
+        with self._guard():
+            self._merge(list(output.finish()), None)
+
+    def _merge(self, events: list[Event], until: float | None) -> None:
+        """Stores output in order with other events, which wait while earlier output is unread."""
+        for event in self._probe.read():
+            if isinstance(event, StepsCounted | PhaseBegan | Resumed) and event.pid:
+                self._tree.name_rank(event.pid, event.rank)
+            self._waiting.append(event)
+        while self._waiting and not (until and (self._waiting[0].time or 0) > until):
+            events.append(self._waiting.popleft())
+        self._journal.add(sorted(events, key=lambda event: event.time or 0))
+
+    @contextmanager
+    def _guard(self) -> Iterator[None]:
         try:
-            chore()
+            yield
         except Exception as error:  # the other chores, and the job, go on
             if len(self._faults) < 3:
-                self._faults[
-                    f"trainmedic itself hit a fault, and may have missed something: {error!r}"
-                ] = None
-
-    def _scan(self) -> None:
-        for process in self._tree.scan():
-            self._probe.inspect(process.command, process.environment)
-        self._memory.follow(
-            [pid for pid, member in self._tree.members.items() if not member.worker]
-        )
-
-    def _read(self, final: bool = False) -> None:
-        # The probe comes last, so that what it sent before some output is never a turn behind it.
-        events = [event for stream in self._streams for event in self._output(stream, final)]
-        for event in self._probe.read():
-            if event.pid and event.rank is not None and event.source != "launcher":
-                self._tree.name_rank(event.pid, event.rank)
-            events.append(event)
-        while self._posted:
-            events.append(self._posted.popleft())
-        self._store(sorted(events, key=lambda event: event.time or 0))
-
-    def _output(self, stream: Stream, final: bool) -> Iterator[Event]:
-        parts = stream.take()
-        reader = self._readers.get(stream.name)
-        if not reader:
-            if not parts:
-                return
-            reader = self._readers[stream.name] = LogReader(stream.name, WATCHED)
-        for moment, events in _in_blocks(reader, parts, final):
-            for event in events:
-                event.time = moment
-                yield event
-
-    def _store(self, events: Iterable[Event]) -> None:
-        safe = [_clipped(self._redactor.value(event)) for event in events]
-        if safe:
-            self._record.append(safe)
-            self._unjudged = True
-        for event in safe:
-            self._diagnoser.feed(event)
-
-    def _judge(self) -> None:
-        if self._unjudged:
-            self._unjudged = False
-            report = self._diagnoser.report(running=True)
-            if (verdict := (report.cause, report.confidence, report.ranks)) != self._verdict:
-                self._verdict = verdict
-                self._on_verdict(report)
+                self._faults[repr(error)] = None
 
     def _limitations(self) -> Iterator[Event]:
         if loss := self._probe.loss(self._command):
             yield loss
         for stream in self._streams:
-            if stream.failure:
-                yield Noticed(
-                    text=f"Some of the job's {stream.name} could not be written: "
-                    f"{stream.failure.strerror}."
-                )
-            if stream.skipped:
-                yield Noticed(
-                    text=f"The job's {stream.name} came too fast to read: {stream.skipped >> 20} "
-                    "MiB passed unread."
-                )
+            yield from stream.limitations()
         for fault in self._faults:
-            yield Noticed(text=fault)
-
-
-def _in_blocks(
-    reader: LogReader, parts: list[tuple[float, bytes]], final: bool
-) -> Iterator[tuple[float, Iterable[Event]]]:
-    """Small amounts are read part by part, each at its own time, and floods in bulk."""
-    if len(parts) > 64 or sum(len(data) for _, data in parts) > BLOCK // 16:
-        whole = b"".join(data for _, data in parts)
-        parts = [
-            (parts[-1][0], whole[start : start + BLOCK]) for start in range(0, len(whole), BLOCK)
-        ]
-    for moment, data in parts:
-        yield moment, reader.feed(reader.decode(data))
-    now = parts[-1][0] if parts else time.time()
-    if final:
-        yield now, reader.feed(reader.decode(b"", final=True), final=True)
-    elif not parts:
-        yield now, reader.flush()
-
-
-def _clipped(event: Event) -> Event:
-    if len(event.text) > _LONGEST_TEXT:
-        event.text = f"{event.text[: _LONGEST_TEXT // 2]} ... {event.text[-_LONGEST_TEXT // 2 :]}"
-    if isinstance(event, ErrorRaised):
-        return msgspec.structs.replace(event, message=event.message[: 4 * _LONGEST_TEXT])
-    return event
+            yield Noticed(
+                text=f"trainmedic itself hit a fault, and may have missed something: {fault}"
+            )

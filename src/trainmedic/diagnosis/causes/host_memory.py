@@ -25,8 +25,11 @@ from .outside import EXTERNAL_SIGNAL
 
 # earlyoom acts at 90% of the machine, and Ray at 95%.
 _NEAR_THE_LIMIT = 0.85
-# Below this share of the memory in use, a kill is as likely to have been a neighbour's.
-_OWN_SHARE = 0.25
+# The kernel kills the largest process. Where it does not say which, a job that held the first
+# share of the memory was the victim, and one that held less than the second was not.
+_OWN_SHARE, _LEAST_SHARE = 0.25, 0.1
+# Steps that are reported this long after a kill show that the job did without the victim.
+_WENT_ON = 5.0
 # A launcher takes up to half a minute to report a death.
 _REPORTING_DELAY = 45.0
 _KILLED = "is killed by signal: Killed"
@@ -66,7 +69,7 @@ def _review(finding: Finding, run: Run) -> Finding | None:
     if not peak:
         return replace(finding, cause=EXTERNAL_SIGNAL)
     counted = (
-        "the kernel's one out-of-memory kill was a neighbour's"
+        "what the kernel killed for memory was another process"
         if run.usage.kills
         else "the kernel counted no out-of-memory kill"
     )
@@ -81,37 +84,54 @@ def _detect(run: Run) -> Finding | None:
     lost = run.end is not None and run.end.status is None and run.end.signal is None
     last = run.usage.samples[-1] if run.usage.samples else None
     if lost and run.end and last and _near_the_limit(last[0]):
-        return _measured(Finding(HOST_OOM, run.end, run.order, likely=True, phase=last[1]), last[0])
+        finding = Finding(HOST_OOM, run.end, run.order, likely=True)
+        return _measured(_placed(finding, run, None), last[0])
     return None
 
 
 def _own_kill(run: Run) -> OomKillCounted | None:
     """A counted kill that took one of this job's processes, and that the job did not outlive."""
-    if run.end and run.end.status == 0 and not run.failed:
-        return None
+    returned_zero = run.end is not None and run.end.status == 0 and not run.failed
     for kill in reversed(run.usage.kills):
-        peak = run.usage.peak_before(kill.time or 0, 2)
-        if not (peak and kill.vanished) or run.advances - run.usage.advances_at_kill > 2:
+        trained = any(process.pid in run.counts for process in kill.vanished)
+        if not kill.vanished or _outlived(kill, run) or (returned_zero and not trained):
             continue
-        held = max(peak[0].held + peak[0].growth, run.end.largest_process if run.end else 0)
-        if kill.confirmed or held >= _OWN_SHARE * min(max(peak[0].used, held), peak[0].limit):
+        if kill.confirmed or _share(kill, run) >= _LEAST_SHARE:
             return kill
     return None
 
 
-def _of_kill(kill: OomKillCounted, run: Run) -> Finding:
+def _outlived(kill: OomKillCounted, run: Run) -> bool:
+    steps = [run.progress.last, *(seen.event for seen in run.counts.values())]
+    latest = max((step.time or 0 for step in steps if step), default=0)
+    return run.advances - run.usage.advances_at_kill > 2 and latest > (kill.time or 0) + _WENT_ON
+
+
+def _share(kill: OomKillCounted, run: Run) -> float:
+    """How much of the limit the job held. It may have grown a great deal since the last sample."""
     peak = run.usage.peak_before(kill.time or 0, 2)
-    assert peak
+    if not peak:
+        return 0
+    return max(peak[0].held, run.end.largest_process if run.end else 0) / max(peak[0].limit, 1)
+
+
+def _of_kill(kill: OomKillCounted, run: Run) -> Finding:
     victim = max(kill.vanished, key=lambda process: process.held)
     of_whom = "the job's cgroup" if kill.counter == "cgroup" else "this machine"
     text = f"oom_kill went up for {of_whom} as {_name(victim)} ended"
-    finding = Finding(
-        HOST_OOM, Event(source="kernel", text=text), 0, Weight.DECISIVE, phase=peak[1]
-    )
-    if inside := run.phase_event_of(victim.rank):
-        finding.phase, finding.before = inside.phase, [inside]
+    finding = Finding(HOST_OOM, Event(source="kernel", text=text), 0, Weight.DECISIVE)
+    finding.likely = not kill.confirmed and _share(kill, run) < _OWN_SHARE
     finding.ranks = {victim.rank} if victim.rank is not None else set()
-    return _measured(finding, peak[0])
+    peak = run.usage.peak_before(kill.time or 0, 2)
+    return _measured(_placed(finding, run, victim.rank), peak[0]) if peak else finding
+
+
+def _placed(finding: Finding, run: Run, rank: int | None) -> Finding:
+    """In the load or save that a process never came out of, or else in the job's last phase."""
+    inside = run.phase_event_of(rank) or run.phase_event_of(None)
+    return replace(
+        finding, phase=inside.phase if inside else run.phase, before=[inside] if inside else []
+    )
 
 
 def _near_the_limit(sample: MemorySampled) -> bool:

@@ -8,7 +8,7 @@ import atexit
 import os
 import sys
 
-from . import channel, ending, hooks
+from . import channel, ending, hooks, training
 
 
 def install() -> None:
@@ -17,4 +17,4 @@ def install() -> None:
     channel.announce()
     sys.meta_path.insert(0, hooks.Watcher())
     atexit.register(ending.report)
-    os.register_at_fork(after_in_child=hooks.forget_parent)
+    os.register_at_fork(after_in_child=training.start_afresh)

@@ -41,6 +41,12 @@ def send(event: str, **fields: object) -> None:
     _write(encode(event, **fields))
 
 
+def assume_rank(index: int) -> None:
+    global _rank
+    if rank() is None:
+        _rank = index
+
+
 def rank() -> int | None:
     """The last that was known: a process group may be destroyed before the process exits."""
     global _rank

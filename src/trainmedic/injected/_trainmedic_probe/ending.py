@@ -4,23 +4,41 @@ from __future__ import annotations
 
 import sys
 
-from . import channel, hooks
+from . import channel, training
+from .calls import callers, guarded
 
 _LONGEST_MESSAGE = 1200
 _MOST_FRAMES = 24
 
+_reported = False
+
 
 def report() -> None:
-    for part in (hooks.report_counts, _report_exception, _report_gpu_memory):
-        hooks.guarded(part)
+    for part in (training.report_counts, _report_exception, _report_gpu_memory):
+        guarded(part)
+
+
+def on_format(*_: object) -> None:
+    caller, error = next(callers(1)), sys.exc_info()[1]
+    where = caller.f_globals.get("__name__"), caller.f_code.co_name
+    if error and where == ("torch.multiprocessing.spawn", "_wrap"):
+        channel.assume_rank(caller.f_locals["i"])
+        training.report_counts()
+        _send_chain(error)
 
 
 def _report_exception() -> None:
+    global _reported
     # The interpreter leaves an uncaught exception here. So does a prompt, which lives on.
     error = getattr(sys, "last_value", None)
-    if not isinstance(error, BaseException) or hasattr(sys, "ps1") or "pytest" in sys.modules:
-        return
-    _report_failed_rank(error)
+    interactive = hasattr(sys, "ps1") or "pytest" in sys.modules
+    if isinstance(error, BaseException) and not (interactive or _reported):
+        _reported = True
+        guarded(_report_failed_rank, error)
+        _send_chain(error)
+
+
+def _send_chain(error: BaseException) -> None:
     earlier = error.__cause__ or (None if error.__suppress_context__ else error.__context__)
     if earlier:
         _send_error(earlier, chained=False)
@@ -80,7 +98,9 @@ def _clip(text: str, length: int) -> str:
     """Whole words only: a secret cut in half could not be recognised, and so not masked."""
     text = text.encode(errors="replace").decode()
     length = length if text.isascii() else length // 4
-    return text if len(text) <= length else text[:length].rpartition(" ")[0]
+    if len(text) <= length:
+        return text
+    return text[: max(0, text.rfind(" ", 0, length), text.rfind("\n", 0, length))]
 
 
 def _report_gpu_memory() -> None:

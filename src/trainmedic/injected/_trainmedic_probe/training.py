@@ -1,0 +1,144 @@
+"""Counts backward passes and steps, and notices when an optimizer is restored.
+
+Limits: steps inside a compiled optimizer, and steps on torch 1.x, are not counted, though their
+backward passes are. A step that a fused optimizer skips on a GPU counts as taken, because finding
+out would make the GPU wait.
+"""
+
+from __future__ import annotations
+
+import time
+
+from . import channel
+from .calls import callers
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+_REPORT_INTERVAL = 0.1
+# A job may take a trial step before it resumes. One that has done more has trained.
+_TRIAL_STEPS = 1
+_BUDGETS = {
+    "transformers.trainer": ("state", "max_steps"),
+    "fairseq.trainer": ("cfg", "optimization", "max_update"),
+}
+
+
+class _Counts:
+    def __init__(self) -> None:
+        self.steps = self.skipped = self.skipped_in_a_row = self.backwards = 0
+        self.steps_at_update = self.backwards_at_step = 0
+        self.unreported = self.restored = False
+        self.reported_at = self.counted_at = 0.0
+
+
+_counts = _Counts()
+_steps_are_hidden = False
+
+
+def start_afresh() -> None:
+    global _counts
+    _counts = _Counts()
+
+
+def report_counts() -> None:
+    counts = _counts
+    if counts.unreported:
+        counts.unreported, counts.reported_at = False, time.time()
+        text = f"{counts.steps:,} optimizer steps taken, {counts.skipped:,} skipped"
+        channel.send(
+            "StepsCounted",
+            text=text
+            if counts.steps or counts.skipped
+            else f"{counts.backwards:,} backward passes",
+            time=counts.counted_at,
+            steps=counts.steps,
+            skipped=counts.skipped,
+            skipped_in_a_row=counts.skipped_in_a_row,
+            backwards=counts.backwards,
+        )
+
+
+def _counted(at_once: bool) -> None:
+    counts = _counts
+    counts.unreported, counts.counted_at = True, time.time()
+    if at_once or not 0 <= counts.counted_at - counts.reported_at < _REPORT_INTERVAL:
+        report_counts()
+
+
+def on_backward(*_: object) -> None:
+    _counts.backwards += 1
+    _counted(at_once=_counts.backwards == 1)
+
+
+def on_step(optimizer: Any) -> None:
+    counts = _counts
+    overflow = optimizer.__dict__.get("found_inf")
+    if overflow is not None and getattr(overflow, "is_cpu", False) and overflow.item():
+        return
+    # A second optimizer, or one that wraps another, acts on the same gradients: that is one step.
+    if counts.backwards and counts.backwards == counts.backwards_at_step:
+        return
+    counts.backwards_at_step = counts.backwards
+    counts.steps += 1
+    counts.skipped_in_a_row = 0
+    if counts.restored and counts.steps == 1:
+        _report_budget()
+    _counted(at_once=counts.steps <= 2)
+
+
+def on_step_compiled() -> bool:
+    global _steps_are_hidden
+    _steps_are_hidden = True
+    return True
+
+
+# Dynamo calls a function so marked once, as it traces, and leaves it out of the compiled code.
+on_step_compiled._dynamo_marked_constant = True  # type: ignore[attr-defined]
+
+
+def on_scaler_call(scaler: object, caller: str = "") -> None:
+    counts = _counts
+    if caller == "update":
+        if counts.steps == counts.steps_at_update and not _steps_are_hidden:
+            counts.skipped += 1
+            counts.skipped_in_a_row += 1
+            _counted(at_once=False)
+        counts.steps_at_update = counts.steps
+
+
+def _report_budget() -> None:
+    """These frameworks take one more step when they resume at their budget, and may log nothing."""
+    for frame in callers(50):
+        path = _BUDGETS.get(frame.f_globals.get("__name__", ""))
+        if path and "self" in frame.f_locals:
+            value = frame.f_locals["self"]
+            for name in path:
+                value = getattr(value, name, None)
+            if isinstance(value, int) and value > 0:
+                channel.send(
+                    "Fact", name="budget_steps", value=str(value), text=f"{path[-1]} is {value:,}"
+                )
+                return
+
+
+def on_optimizer_state(optimizer: object, state: dict[str, Any]) -> None:
+    if (_counts.steps or _counts.backwards) > _TRIAL_STEPS:
+        return  # going back to the best checkpoint, or to before a spike, is no resume
+    names = [frame.f_code.co_name for frame in callers(10)]
+    if "load_state_dict" not in names:
+        return  # unpickled or copied
+    # Accelerate's wrapper reloads a new optimizer's empty state, to move it to the device.
+    outside = names[len(names) - names[::-1].index("load_state_dict") :]
+    if not state.get("state") and "__init__" in outside[:3]:
+        return
+    first = next(iter(state.get("state", {}).values()), None)
+    step = first.get("step") if isinstance(first, dict) else None
+    step = int(step) if step is not None and getattr(step, "is_cpu", True) else None
+    report_counts()
+    start_afresh()
+    _counts.restored = True
+    channel.send(
+        "Resumed", step=step, text="restored an optimizer" + (f" at step {step:,}" if step else "")
+    )

@@ -1,0 +1,50 @@
+"""Reports when a checkpoint is being read or written. Only torch.load and torch.save are seen."""
+
+from __future__ import annotations
+
+import os
+import sys
+import time
+
+from . import channel, training
+from .calls import callers, guarded
+
+# A dataset may call torch.load for each sample. Past this many, only large or rare ones count.
+_FILES_IN_FULL, _LARGE_FILE = 50, 16 << 20
+
+_files, _reported_at = 0, 0.0
+
+
+class Transfer:
+    """Lives on the object that holds a checkpoint open, and so exactly as long."""
+
+    def __init__(self, phase: str) -> None:
+        self.phase = phase
+
+    def __del__(self) -> None:
+        guarded(lambda: channel.send("PhaseEnded", phase=self.phase))
+
+
+def on_open(opener: object, *_: object) -> None:
+    global _files, _reported_at
+    worker = sys.modules.get("torch.utils.data._utils.worker")
+    if "reader" in type(opener).__name__ or getattr(worker, "_worker_info", None):
+        return
+    frames = (
+        frame for frame in callers(8) if frame.f_globals.get("__name__") == "torch.serialization"
+    )
+    frame = next((frame for frame in frames if frame.f_code.co_name in ("load", "save")), None)
+    file = frame.f_locals.get("f") if frame else None
+    name = file if isinstance(file, (str, os.PathLike)) else getattr(file, "name", None)
+    if not (frame and isinstance(name, (str, os.PathLike))):
+        return  # a buffer: tensors are pickled this way too
+    phase, path = frame.f_code.co_name, os.fsdecode(name)
+    size = os.path.getsize(path) if phase == "load" else None
+    _files += 1
+    if _files > _FILES_IN_FULL and (size or 0) < _LARGE_FILE and time.time() - _reported_at < 1:
+        return
+    _reported_at = time.time()
+    training.report_counts()
+    path = path.encode(errors="replace").decode()[-1000:]
+    channel.send("PhaseBegan", phase=phase, path=path, size=size, text=f"torch.{phase}({path!r})")
+    opener.__dict__["_trainmedic"] = Transfer(phase)

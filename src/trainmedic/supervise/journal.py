@@ -1,0 +1,50 @@
+"""The one way into the record: every event is masked and bounded here."""
+
+import threading
+from collections.abc import Iterable, Mapping, Sequence
+
+import msgspec
+
+from ..events import ErrorRaised, Event, JobStarted
+from ..record import Record
+from ..redaction import Redactor
+
+_LONGEST_TEXT = 2000
+_LONGEST_COMMAND = 64 << 10
+
+
+class Journal:
+    def __init__(
+        self, record: Record, command: Sequence[str], environment: Mapping[str, str], time: float
+    ) -> None:
+        self._record = record
+        self._redactor = Redactor(command, environment)
+        self._lock = threading.Lock()
+        self._fresh: list[Event] = []
+        words, room = [], _LONGEST_COMMAND
+        for word in self._redactor.command(command):
+            if (room := room - len(word) - 1) >= 0:
+                words.append(word.encode(errors="replace").decode())
+        self.add([JobStarted(command=words, time=time)])
+
+    def add(self, events: Iterable[Event]) -> None:
+        safe = [_clipped(self._redactor.value(event)) for event in events]
+        if safe:
+            with self._lock:
+                self._record.append(safe)
+                self._fresh += safe
+
+    def take(self) -> list[Event]:
+        """What has been added since the last call."""
+        with self._lock:
+            fresh, self._fresh = self._fresh, []
+        return fresh
+
+
+def _clipped(event: Event) -> Event:
+    text = event.text.encode(errors="replace").decode()
+    half = _LONGEST_TEXT // 2
+    event.text = text if len(text) <= _LONGEST_TEXT else f"{text[:half]} ... {text[-half:]}"
+    if isinstance(event, ErrorRaised):
+        return msgspec.structs.replace(event, message=event.message[: 4 * _LONGEST_TEXT])
+    return event
