@@ -105,6 +105,7 @@ class Resumed(Event):
 
 class CheckpointMissing(Event):
     path: str | None = None
+    expected: bool = False  # the job was told to resume, and did not merely look
 
 
 class StepFinished(Event):
@@ -175,6 +176,13 @@ class RanksHeard(Event, kw_only=True):
     expected: int | None = None
     ranks: list[int] | None = None  # set where the count comes from a line that each one printed
     waiting: bool = False  # they say that they wait for the others
+
+
+class LineRepeated(Event, kw_only=True):
+    """The log ends with this complaint, over and over, and no step between."""
+
+    times: int
+    seconds: float | None = None
 
 
 class JobStarted(Event, kw_only=True):
@@ -254,7 +262,7 @@ AnyEvent = (
     | RanksHeard
     | JobStarted
     | ProbeAttached
-    | SignalSent
+    | SignalSent | LineRepeated
     | MemorySampled
     | GpuMemoryPeaked
     | OomKillCounted

@@ -11,7 +11,7 @@ def test_exit_status_and_json_contract(cli, tmp_path):
     (tmp_path / "good.log").write_text("step 1 loss 3.0\n")
     assert cli("explain", "good.log").returncode == 0
     result = cli("explain", "bad.log", "--json", "report.json")
-    assert (result.returncode, result.stdout.startswith(b"user-exception (certain): ")) == (1, True)
+    assert (result.returncode, result.stdout.startswith(b"user-exception (likely): ")) == (1, True)
     report = json.loads((tmp_path / "report.json").read_text())
     assert report.keys() >= {
         "cause",

@@ -67,6 +67,8 @@ def _starts_run(event: ev.Event, finding: Finding | None, run: Run) -> bool:
         case ev.Resumed():
             loads_to_test = run.finished and event.pid is None
             return run.failed or (event.stated and run.advances > 1 and not loads_to_test)
+        case ev.CheckpointMissing():
+            return run.advances > 1 and not run.finished and run.saved is not None
         case ev.StepFinished() if run.failed or run.finished:
             return _counts_anew(event, run)
         case ev.ErrorRaised(fate="uncaught", chained=False) if finding and run.failed:

@@ -35,6 +35,7 @@ class Sign(NamedTuple):
     within: str = ""  # must match in the traceback's frames as well
     # Programs routinely catch this one, so it proves little unless it ended the process.
     often_handled: bool = False
+    ends_process: bool = False  # though it comes with no traceback
     as_warning: bool = False  # it is logged as a warning, and is a failure all the same
 
 

@@ -49,6 +49,10 @@ def _of_ending(event: ProcessEnded | JobEnded, run: Run) -> Finding | None:
     return Finding(CAUSES["unknown"], event, run.order, Weight.ECHO, likely=True)
 
 
+def _specificity(sign: Sign) -> tuple[Weight, bool, bool]:
+    return sign.weight, not sign.likely, bool(sign.within)
+
+
 def _of_error(error: ErrorRaised, run: Run) -> Finding | None:
     if error.fate == "ignored" and error.kind:
         return None
@@ -67,13 +71,13 @@ def _of_error(error: ErrorRaised, run: Run) -> Finding | None:
         and (error.fate != "ignored" or sign.as_warning)
     ]
     if matches:
-        cause, sign, match = max(
-            matches, key=lambda found: (found[1].weight, bool(found[1].within))
-        )
+        cause, sign, match = max(matches, key=lambda found: _specificity(found[1]))
+        fatal |= sign.ends_process and not run.supervised
         return Finding(
             cause, error, run.order, sign.weight, sign.likely, fatal, sign=sign, match=match
         )
     if not error.kind or (not fatal and re.search(_BYSTANDERS, frames[-400:])):
         return None
+    fatal &= bool(error.frames)  # many tools print a line that only looks like an exception
     weight = Weight.SYMPTOM if re.search(_INSIDE_A_COLLECTIVE, frames[-300:]) else Weight.CAUSE
     return Finding(CAUSES["user-exception"], error, run.order, weight, not fatal, fatal)

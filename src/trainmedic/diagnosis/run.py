@@ -44,6 +44,7 @@ class Run:
         self.resumed: Seen[ev.Resumed] | None = None
         self.missing: Seen[ev.CheckpointMissing] | None = None
         self.finished: ev.TrainingFinished | None = None
+        self.repeated: ev.LineRepeated | None = None
         self.counts: dict[int | None, Seen[ev.StepsCounted]] = {}  # by process
         self.counted_advances = 0
 
@@ -123,7 +124,8 @@ class Run:
             case ev.Resumed():
                 self._resume(event)
             case ev.CheckpointMissing() if not self.advances:
-                self.missing = Seen(self.order, event)
+                if event.path or not self.missing:
+                    self.missing = Seen(self.order, event)
                 self._enter("startup", event)
             case ev.TrainingFinished():
                 self.finished = event
@@ -131,6 +133,8 @@ class Run:
                 self._enter("exit", event)
             case ev.RanksHeard():
                 self._hear(event)
+            case ev.LineRepeated():
+                self.repeated = event
             case ev.MemorySampled():
                 inside = self.phase_event_of(None)
                 self.usage.sample(event, inside.phase if inside else self.phase)
@@ -297,6 +301,8 @@ class Run:
                 path=event.path or known.event.path,
                 stated=event.stated or known.event.stated,
             )
+        if event.step == 0 and not event.epoch and event.pid is None:
+            return  # how some say that they found nothing
         self.resumed, self.missing = Seen(self.order, event), None
         if event.pid is None:
             self._enter("load", event)
@@ -344,6 +350,8 @@ class History:
         # After a time limit people also start afresh on purpose, so there it takes a save.
         if not run.finished and ("preempted" in causes or ("time-limit" in causes and run.saved)):
             following.interrupted_at = run.progress.last
+            following.last_save = run.saved
+        elif run.saved and not run.finished:
             following.last_save = run.saved
         elif not run.alive and not run.resumed:
             following.interrupted_at, following.last_save = self.interrupted_at, self.last_save

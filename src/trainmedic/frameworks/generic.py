@@ -25,16 +25,23 @@ _STEP = (
     r"(?=(?:.{0,400}?(?:step|iter(?:ation)?|update|checkpoint-|ckpt[_-]"
     rf"|model_(?=\d{{4}}))s?{_IS}(?P<step>{INT}))?)"
 )
-_COUNTERS = rf"{_STEP}(?=(?:.{{0,400}}?epoch{_IS}(?P<epoch>\d{{1,9}}))?)"
+_COUNTERS = rf"{_STEP}(?=(?:.{{0,400}}(?<!max_)epoch{_IS}(?P<epoch>\d{{1,9}}))?)"
 _NOT_OF_TRAINING = r"(?!.{0,300}(?:best|pre.?train|fine.?tun|teacher|backbone|download))"
 _MAGNITUDE = r"\d[\d,]{0,18}(?:\.\d+)?(?: ?(?:[KMB]\b|[mb]illion))?"
 _ABOUT_A_STEP = r"(?:step|batch|updat|iter|optimi[sz]er|sample)"
 
 GENERIC_LINES = [
     Line(
-        r"(?i)\b(?:will|would|to|for|not|n't|before|if|when) (?:be )?(?:sav|load|resum)\w*\b"
+        r"(?i)\b(?:will|would|(?<!unable )(?<!failed )to|for|(?<!could )not|before|if|when) "
+        r"(?:be )?(?:sav|load|resum)\w*\b"
         r"(?! checkpoint (?:for|\S+\.pt))(?<!ing)",
         None,
+    ),
+    Line(
+        r"(?i)(?:cannot|could not|couldn't|unable to|failed to) "
+        rf"(?:resume|continue training){_FILE}",
+        CheckpointMissing,
+        expected=True,
     ),
     Line(
         rf"(?i)\bno (?:existing |valid |saved |previous |prior )?(?:checkpoints?|ckpt|snapshot)"
@@ -137,7 +144,10 @@ GENERIC_LINES = [
         r"(?i)\b(?:finished|done|completed|end of) training\b(?! (?:for )?(?:epoch|step|iter))",
         TrainingFinished,
     ),
-    Line(r"(?i)\b(?:early stopping(?: triggered| at|[.!]*$)|nothing to train)", TrainingFinished),
+    Line(
+        r"(?i)\b(?:early stopping(?: triggered| at|[.!]*$)|nothing to train|epochs completed in )",
+        TrainingFinished,
+    ),
     Line(r"(?i)\btraining time:? \d+:\d\d:\d\d", TrainingFinished),
     Line(r"\bwandb: (?:Tracking run with wandb|Currently logged in as)", Launched, sign="repeat"),
     Line(r"^nohup: ignoring input", Launched),
@@ -149,6 +159,7 @@ GENERIC_LINES = [
         Fact,
         name="model_name",
     ),
+    Line(r"(?i)\btraining for (?P<value>\d{1,9}) epochs", Fact, name="budget_epochs"),
     Line(rf"all params: (?P<value>{INT})", Fact, name="parameters"),
     Line(
         rf"(?i)\b(?:number of|total|num\.?|model|n)[ _](?:model |total |trainable )?param(?:eter)?s"

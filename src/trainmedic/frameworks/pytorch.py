@@ -26,6 +26,13 @@ FRAMEWORK = Framework(
             RanksHeard,
             waiting=True,
         ),
+        # The same, where a logger has wrapped it.
+        Line(
+            r"^ *store_based_barrier_key:\d+ \(world_size=(?P<expected>\d{1,6}), \w+="
+            r"(?P<heard>\d{1,6})",
+            RanksHeard,
+            waiting=True,
+        ),
         Line(r"Completed store-based barrier .{0,60} with (?P<heard>\d{1,6}) nodes", RanksHeard),
         Line(r"NCCL INFO comm .{0,40} n[rR]anks (?P<value>\d{1,6}) ", Fact, name="world_size"),
     ],

@@ -21,10 +21,10 @@ from ..events import (
 from ..frameworks import LINES, OPTION_PATTERNS, Line, options_in
 from ..patterns import PatternSet
 from . import pasted, tracebacks
-from .chorus import Chorus
-from .prefixes import is_warning, split_prefix, stated_rank, timestamp
+from .prefixes import CLOCK, is_warning, split_prefix, stated_rank, timestamp
 from .skim import Skimmer
 from .steps import NONFINITE_HINTS, parse_step
+from .tail import Tail
 
 BLOCK = 1 << 20
 _OPENING_LINES = 3
@@ -49,7 +49,7 @@ class LogReader:
         self._decoder = IncrementalDecoder("utf-8", errors="replace")
         self._skimmer = Skimmer(self._patterns.hints)
         self._tracebacks = tracebacks.TracebackParser()
-        self._chorus = Chorus()
+        self._tail = Tail()
         self._rest = b""
         self._pasted = False
         self._tasks_are_ranks = True
@@ -79,7 +79,7 @@ class LogReader:
                 yield from self._read_line(number, piece)
         if final:
             yield from self.flush()
-            yield from self._end_startup()
+            yield from self._end_tail()
 
     def flush(self) -> Iterator[Event]:
         """The error that was waiting for more of its message."""
@@ -90,10 +90,10 @@ class LogReader:
             error.source = self._source
             yield error
 
-    def _end_startup(self) -> Iterator[Event]:
-        if heard := self._chorus.stop():
-            heard.source = self._source
-            yield heard
+    def _end_tail(self) -> Iterator[Event]:
+        if event := self._tail.end():
+            event.source = self._source
+            yield event
 
     def _read_line(self, number: int, line: str) -> Iterator[Event]:
         body, rank, task, speaker = split_prefix(line)
@@ -124,16 +124,17 @@ class LogReader:
             if event.rank is None and not isinstance(event, StepFinished):
                 event.rank = rank if rank is not None else stated_rank(body)
             yield from self._track(event)
-        self._chorus.hear(number, body, rank, self._pasted)
+        if body and (not self._pasted or CLOCK.search(body)):
+            self._tail.hear(number, body, rank)
 
     def _track(self, event: Event) -> Iterator[Event]:
         if isinstance(event, Launched) and event.sign != "repeat":
             if event.sign == "post":
-                yield from self._end_startup()
+                yield from self._end_tail()
                 self._stated.clear()
-            self._chorus = Chorus()
+            self._tail = Tail()
         elif isinstance(event, StepFinished) or getattr(event, "phase", None) in ("eval", "save"):
-            self._chorus.close()
+            self._tail.moved()
         elif isinstance(event, Fact) and event.value in ("torchrun", "accelerate"):
             self._tasks_are_ranks = False
         yield event

@@ -41,7 +41,10 @@ _EPOCH = re.compile(
 _BAR = re.compile(
     r"(?: *\d+%(?:\|[^|]*\|| ) *| +|^)(\d{1,12})(?:/(\d{1,12})|it|[a-z]+|/\?) \[\d+:\d\d"
 )
-_PACE = re.compile(r"\blr\b|learning.rate|time|\beta\b|/s|per.?sec|\bacc|reward|\bms\b|\bppl")
+_PACE = re.compile(
+    r"\blr\b|learning.rate|time|\beta\b|/s|per.?sec|\bacc|reward|\bms\b|\bppl"
+    r"|train.{0,12}\b(?:step \d|batch \d+/)|step=\d.{0,20}epoch=\d|(?:^|: )epoch \d+(?:/\d+)?$"
+)
 # Ultralytics and YOLOv5 print a table's row: epoch, GPU memory, then the losses.
 _TABLE_ROW = re.compile(rf" *(\d{{1,9}})/(\d{{1,9}}) +[\d.]+g +({_NUMBER}) ")
 _BAR_PHASES: list[tuple[re.Pattern[str], Phase]] = [
@@ -83,8 +86,7 @@ def parse_step(body: str) -> StepFinished | PhaseBegan | None:
         if evaluation_loss is not None:
             nonfinite = not math.isfinite(evaluation_loss)
             return PhaseBegan(phase="eval", step=event.step, nonfinite=nonfinite)
-        of_a_total = event.total and "train" in text
-        if (event.step is None and event.epoch is None) or not (of_a_total or _PACE.search(text)):
+        if (event.step is None and event.epoch is None) or not _PACE.search(text):
             return None
         if _OF_EVALUATION.search(text, 0, 120) and not _OF_TRAINING.search(text):
             return PhaseBegan(phase="eval", step=event.step)

@@ -105,7 +105,8 @@ class TracebackParser:
     def continues(self, body: str, speaker_name: str, line: int) -> bool:
         """Adds a line that means nothing else to the message before it, if it can belong there."""
         error = self._pending
-        if not error or error.line is None or speaker_name != self._pending_speaker:
+        # The rest of a wrapped line has no prefix.
+        if not error or error.line is None or speaker_name not in (self._pending_speaker, ""):
             return False
         breaks = line - error.line - error.message.count("\n")
         after_blank = error.message.strip() and (breaks > 1 or error.message.endswith("\n"))

@@ -11,7 +11,8 @@ from . import (
     neither,
     numerics,
     outside,
-    resume,
+    resume_noop,
+    resume_restarted,
     stalls,
 )
 
@@ -26,7 +27,8 @@ _FAMILIES = (
     outside,
     distributed,
     stalls,
-    resume,
+    resume_noop,
+    resume_restarted,
     code,
     neither,
 )

@@ -279,10 +279,11 @@ CAUSES = [
         phase="startup",
         signs=[
             Sign(
-                r"(?:^|[^\s:]: )error: (?P<what>(?:unrecognized arguments"
+                r"(?:^|[^\s:](?<!conda): )error: (?P<what>(?:unrecognized arguments"
                 r"|the following arguments are required|argument [\w/-]+: |ambiguous option"
                 r"|one of the arguments).{0,300})",
                 "the command line was rejected: {what}",
+                ends_process=True,
             ),
             Sign(
                 r"not used by the HfArgumentParser: (?P<what>.{1,200})",
@@ -321,6 +322,7 @@ CAUSES = [
             Sign(
                 r"^(?:Value|Assertion)Error: ",
                 within=r"(?:training_args\.py __post_init__|arguments\.py validate_args) .*$",
+                likely=True,
                 often_handled=True,
             ),
         ],

@@ -1,6 +1,6 @@
 """The job is alive and gets nowhere: it loops at one step, or waits for a rank that never comes."""
 
-from ...events import Event, Resumed, StepsCounted, StepSkipped
+from ...events import Event, LineRepeated, Resumed, StepsCounted, StepSkipped
 from ...report import Fix
 from ..cause import Advice, Cause, Finding, Sign, Weight
 from ..run import Run
@@ -9,10 +9,11 @@ from .gpu_memory import smaller_batch
 
 # Halving from 2**32, the highest initial scale in use, takes 32 skipped steps to reach 1.
 _MORE_THAN_A_SCALE_SEARCH = 50
+_A_WHILE = 120  # seconds
 
 
 def _detect_livelock(run: Run) -> Finding | None:
-    for detect in (_cycles, _skips, _repeated_lines, _counted_skips, _repeated_resumes):
+    for detect in (_cycles, _skips, _repeated_lines, _counted_skips, _repeated_resumes, _retries):
         if finding := detect(run):
             finding.phase = "train"
             return finding
@@ -88,8 +89,26 @@ def _repeated_resumes(run: Run) -> Finding | None:
     )
 
 
+def _retries(run: Run) -> Finding | None:
+    if not run.repeated or run.failed or run.finished or run.end or run.progress.reached_total:
+        return None
+    # Ranks that all fail at once repeat a line too, but within moments.
+    seconds = run.repeated.seconds
+    if (bool(run.findings) or run.distributed) if seconds is None else seconds < _A_WHILE:
+        return None
+    return Finding(LIVELOCK, run.repeated, run.order, Weight.SYMPTOM, likely=True)
+
+
 def _advise_on_livelock(finding: Finding, run: Run) -> Advice:
     event, settings, skip = finding.event, run.settings, run.progress.skips.last
+    if isinstance(event, LineRepeated):
+        return Advice(
+            f"the job has printed this {event.times} times with no step between: it retries for "
+            "ever.",
+            fixes=[
+                Fix("Fix what that line complains of, and let the loop give up after a few tries.")
+            ],
+        )
     if isinstance(event, Resumed):
         return Advice(
             f"run after run resumes from step {event.step:,} and ends before it saves.",
@@ -209,6 +228,28 @@ HANG = Cause(
     "hang",
     _advise_on_hang,
     signs=[
+        Sign(
+            r"^KeyboardInterrupt",
+            "the job was waiting for the lock of an extension's build when it was interrupted.",
+            "Delete the stale `lock` file under ~/.cache/torch_extensions.",
+            likely=True,
+            within=r"file_baton\.py wait",
+        ),
+        Sign(
+            r"^KeyboardInterrupt",
+            "the job was waiting for its other ranks when it was interrupted.",
+            "Check that every rank was started, with the same MASTER_ADDR, MASTER_PORT and world "
+            "size.",
+            likely=True,
+            within=r"(?:_create_c10d_store|_store_based_barrier|_env_rendezvous_handler) .*$",
+        ),
+        Sign(
+            r"^Timeout \(\d+:\d\d:\d\d\)!$",
+            "the job's own timer found it stuck, and printed its stacks.",
+            "Read the main thread's stack after this line: its first frame is where the job waits.",
+            Weight.WAIT,
+            likely=True,
+        ),
         Sign(
             r"watchdog got stuck for \d+ seconds",
             "a CUDA call or the GIL blocked a rank for minutes.",

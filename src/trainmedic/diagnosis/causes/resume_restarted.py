@@ -1,0 +1,125 @@
+"""A job that was meant to resume, and started again from zero without an error."""
+
+import posixpath
+import re
+
+from ...events import CheckpointMissing, Event, Resumed, StepFinished
+from ...report import Fix
+from ..cause import Advice, Cause, Finding, Weight
+from ..progress import Seen
+from ..run import Run
+
+_NUMBERED = r"-shard\d|(?:step|epoch|iter|checkpoint)[-_=]?\d+"
+
+
+def _detect(run: Run) -> Finding | None:
+    first = run.progress.first_counted or run.progress.first
+    steps: list[Event] = [first.event] if first else []
+    if run.resumed:
+        # The probe's step is the optimizer's, which a log need not count by.
+        resumed = run.resumed.event
+        restarted = first and resumed.line is not None and _starts_over(resumed, first.event, run)
+        return _finding(run.resumed.order, resumed, [], steps) if restarted else None
+    if run.missing and not run.failed and _was_expected(run.missing, run):
+        saved: list[Event] = [run.history.last_save] if run.history.last_save else []
+        return _finding(run.missing.order, run.missing.event, saved, steps)
+    stopped = run.history.interrupted_at
+    if stopped and first and run.progress.advances > 1 and not run.loaded:
+        reached = Resumed(
+            step=None if stopped.epoch else stopped.step, epoch=int(stopped.epoch or 0)
+        )
+        if _starts_over(reached, first.event, run):
+            return _finding(first.order, first.event, [stopped], [])
+    return None
+
+
+def _finding(order: int, event: Event, before: list[Event], after: list[Event]) -> Finding:
+    # It ends nothing, so any failure that follows outranks it.
+    likely = not (isinstance(event, Resumed) and event.stated)
+    return Finding(
+        RESUME_RESTARTED,
+        event,
+        order,
+        Weight.SYMPTOM,
+        likely,
+        phase="load",
+        before=before,
+        after=after,
+    )
+
+
+def _starts_over(resumed: Resumed, first: StepFinished, run: Run) -> bool:
+    if first.epoch is not None and (first.epoch > 1 or (resumed.epoch or 0) > 2):
+        return first.epoch <= 1
+    last = run.progress.last
+    if not resumed.step or first.step is None or last is None:
+        return False
+    if first.bar is not None:
+        # A bar may count the steps that remain, or jump ahead once it has begun.
+        whole_budget = first.total is not None and first.total == run.settings.count("budget_steps")
+        return (
+            whole_budget
+            and run.progress.last_finite is not None
+            and 1 < (last.step or 0) < resumed.step / 4
+        )
+    # A count within the epoch starts from zero in a sound resume too.
+    within_epoch = (
+        first.epoch is not None and first.total and (resumed.epoch is not None or first.epoch == 1)
+    )
+    return first.step < resumed.step / 4 and not within_epoch
+
+
+def _was_expected(missing: Seen[CheckpointMissing], run: Run) -> bool:
+    """Many jobs look for a checkpoint on their first run too, under a default name."""
+    folder, name = posixpath.split(missing.event.path or "")
+    option, saved = run.settings.options.get("resume"), run.history.last_save
+    named = option is not None and option.name.startswith("--") and "/" in option.value
+    saved_there = saved and (
+        run.history.interrupted_at or (folder and (saved.path or "").startswith(f"{folder}/"))
+    )
+    return bool(missing.event.expected or named or saved_there or re.search(_NUMBERED, name))
+
+
+def _advise(finding: Finding, run: Run) -> Advice:
+    event, settings = finding.event, run.settings
+    stop = Fix("Stop the job before it saves over or rotates away the older checkpoints.")
+    if isinstance(event, Resumed):
+        at = f"step {event.step:,}" if event.step else f"epoch {event.epoch}"
+        flag = settings.spell("resume", "CHECKPOINT")
+        return Advice(
+            f"the job loaded a checkpoint from {at}, then counted from the start again.",
+            "The weights may be restored, but the step, and with it the learning-rate schedule, "
+            "is not. If you meant to fine-tune, this is as it should be.",
+            [
+                stop,
+                Fix(
+                    "Restore the step, optimizer and scheduler with the "
+                    f"weights{f': {flag}' if flag else ''}."
+                ),
+            ],
+        )
+    saved = run.history.last_save
+    path = event.path if isinstance(event, CheckpointMissing) else None
+    advice = Advice(
+        f"the job found no checkpoint{f' at {path}' if path else ''}, and started from scratch.",
+        fixes=[stop],
+    )
+    if isinstance(event, StepFinished):
+        advice.summary = "after the scheduler stopped it, the job started again from scratch."
+    if path and "-shard" in path:
+        advice.fixes.append(
+            Fix(
+                "--use-sharded-state reads only checkpoints that were saved with it: drop it to "
+                "load this one."
+            )
+        )
+    else:
+        flag = settings.spell("resume", (saved and saved.path) or "CHECKPOINT")
+        advice.fixes.append(
+            Fix(f"Point it at the checkpoint that exists{f': {flag}' if flag else ''}.")
+        )
+    return advice
+
+
+RESUME_RESTARTED = Cause("resume-restarted", _advise, detect=_detect)
+CAUSES = [RESUME_RESTARTED]
