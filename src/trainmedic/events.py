@@ -65,6 +65,7 @@ class Launched(Event):
         "post",  # someone's next post in a thread
         "banner",  # what a framework prints at its start, though a slow rank prints it late
         "repeat",  # one of the file's first lines again
+        "warning",  # the same, but one that each new worker process may print too
         "summary",  # the scheduler's account of the ending came first, and the output follows
     ] = "banner"
 

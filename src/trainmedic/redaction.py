@@ -20,10 +20,10 @@ _NAME = (
     r"(?<!per[_-])(?<!/)token|secret|secrets|password|passwd|passphrase|pwd|credential|credentials"
     r"|apikey|api[_-]key|access[_-]?key|secret[_-]?key|private[_-]?key|account[_-]?key"
     r"|(?:wandb|openai|hf|auth|license|client|encryption|comet|neptune)[_.-]?key"
-    r"|(?<=[_-])pass|(?<=[_-])auth|(?<=_)pat|connection[_-]?string)"
-    r"(?:[_-](?:id|value|str|[0-9]))?(?![a-z0-9_])"
+    r"|(?<=[_-])pass|(?<=[_-])pw|cookie|(?<=[_-])auth|(?<=_)pat|connection[_-]?string)"
+    r"(?:[_-](?:value|str|read|write|base|prod|[0-9]))?(?![a-z0-9_])"
 )
-_VALUE = r"""(?P<secret>"[^"\n]+"|'[^'\n]+'|[^\s'"-][^\s'"]*(?<![,;)\]}]))"""
+_VALUE = r"""(?:b|\\|SecretStr\()?(?P<secret>"[^"\n]+"|'[^'\n]+'|(?!--)[^\s'"]+(?<![,;)\]}]))"""
 _NOT_SECRET = re.compile(r"""['"]?(?:none|null|true|false|\$\{?\w+\}?|<\w+>|\*+)['"]?""", re.I)
 _SECRET_NAME = re.compile(rf"{_NAME}|(?:^-+|_)key$", re.IGNORECASE)
 _SHAPES = [
@@ -32,8 +32,10 @@ _SHAPES = [
     r"(?i)[?&;](?:sig|key|auth|code|x-amz-signature|x-goog-signature|signature)"
     r"=(?P<secret>[^\s&'\"]+)",
     r"(?i)\b(?:bearer|authorization['\"]?[:=] ?['\"]?(?:basic|token)) (?P<secret>[\w.~+/=-]{6,})",
-    rf"(?i){_NAME}['\"]? ?(?:=|: ?)(?!=) ?{_VALUE}",
-    rf"(?i)--[\w.-]{{0,40}}?{_NAME}(?:['\"], ?| +){_VALUE}",
+    rf"(?i){_NAME}\\?['\"]?\]?[ \t]{{0,40}}(?:=(?!=)|:|\.{{4,80}})[ \t]{{0,40}}{_VALUE}",
+    rf"login\((?:key ?= ?)?(?=['\"]){_VALUE}",
+    rf"(?:sshpass|docker login)\b.{{0,100}}? -p ?{_VALUE}",
+    rf"(?i)--[\w.-]{{0,40}}?{_NAME}(?:['\"], ?|[ \t]+){_VALUE}",
     rf"(?:--key|_KEY)(?:['\"], ?|[ =]){_VALUE}",
     r"\bcurl\b.{0,200}? (?:-u|--user) ?['\"]?[^\s:]*:(?P<secret>[^\s'\"]+)",
     r"wandb login (?:--\S+ )*(?P<secret>[\w-]{20,})",

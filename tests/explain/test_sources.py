@@ -34,6 +34,42 @@ def test_folder_of_rank_logs(tmp_path):
     assert (report.cause, report.ranks) == ("gpu-oom", [1])
 
 
+def test_one_ranks_file_ends_early(tmp_path):
+    write(
+        tmp_path,
+        {f"rank{rank}.log": "building\n" + "wrapping in DDP\n" * (rank != 5) for rank in range(8)},
+    )
+    report = trainmedic.explain(tmp_path)
+    assert (report.cause, report.ranks) == ("hang", [5])
+
+
+def test_a_lora_rank_is_no_process(tmp_path):
+    write(tmp_path, {"lora_rank64/train.log": OOM})
+    assert trainmedic.explain(tmp_path).ranks == []
+
+
+def test_order_of_files_does_not_matter(tmp_path):
+    stop = (
+        "slurmstepd: error: *** JOB 5 ON n1 CANCELLED AT 2026-03-01T10:00:00 DUE TO TIME LIMIT "
+        "***\n"
+    )
+    write(tmp_path, {"a.err": stop, "a.out": STEPS + "step 4 loss nan\nstep 5 loss nan\n"})
+    for names in (["a.err", "a.out"], ["a.out", "a.err"]):
+        assert trainmedic.explain(*(tmp_path / name for name in names)).cause == "nonfinite-loss"
+
+
+def test_trainers_table_in_a_notebook(explain):
+    rows = "".join(
+        f"<tr><td>{step}</td><td>{loss}</td></tr>" for step, loss in enumerate([2.5, "nan", "nan"])
+    )
+    table = {
+        "text/plain": ["<HTML object>"],
+        "text/html": [f"<tr><th>Step</th><th>Training Loss</th></tr>{rows}"],
+    }
+    notebook = {"cells": [{"cell_type": "code", "outputs": [{"data": table}]}]}
+    assert explain(json.dumps(notebook), "a.ipynb").cause == "nonfinite-loss"
+
+
 def test_last_of_torchruns_attempts(tmp_path):
     write(tmp_path, {"attempt_9/0/stderr.log": OOM, "attempt_10/0/stdout.log": STEPS})
     assert trainmedic.explain(tmp_path).healthy
@@ -112,7 +148,7 @@ def test_standard_input(pack, cli):
         (b"", "is empty"),
         (b" \r\n\n", "is empty"),
         (random.Random(0).randbytes(5000), "is binary"),
-        (bytes(3 << 20), "is binary"),
+        (bytes(3 << 20), "zeros"),
         (b"\x1f\x8b" + b"not gzip at all", "cannot read"),
         (gzip.compress(OOM.encode())[:-12], "ended before"),
         (b'{"cells": [{"cell_type": ', "not a readable notebook"),

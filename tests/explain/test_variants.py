@@ -4,6 +4,7 @@ import bz2
 import gzip
 import lzma
 import random
+import re
 
 import pytest
 from cases import CASES
@@ -64,6 +65,9 @@ STYLES = {
     "with a bar": lambda step, loss, rng: (
         f"\r 5%|█ | {step}/999999 [00:10<09:00, 2.0it/s]\r{{'loss': {loss}, 'epoch': 0.5}}\n"
     ),
+    "with a metric that is NaN": lambda step, loss, rng: (
+        f"step={step} auc=nan file={''.join(rng.choices('ghjklm', k=9))} loss={loss}\n"
+    ),
     "no two alike": lambda step, loss, rng: (
         f"step={step} file={''.join(rng.choices('ghjklm', k=9))} loss={loss}\n"
     ),
@@ -83,7 +87,14 @@ def steps(style, first, count, loss=None):
 def test_first_nonfinite_line_of_a_long_log(style, loss, explain):
     report = explain(steps(style, 1, 61_234) + steps(style, 61_235, 60_000, loss))
     assert report.cause == "nonfinite-loss"
-    assert next(evidence.line for evidence in report.evidence if loss in evidence.text) == 61_235
+    assert (
+        next(
+            evidence.line
+            for evidence in report.evidence
+            if re.search(rf"loss\W+{loss}", evidence.text)
+        )
+        == 61_235
+    )
 
 
 @pytest.mark.parametrize("style", STYLES)

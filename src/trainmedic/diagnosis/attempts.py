@@ -61,6 +61,12 @@ def _starts_post(event: ev.Event, run: Run) -> bool:
 
 
 def _starts_run(event: ev.Event, finding: Finding | None, run: Run) -> bool:
+    if run.reopened and (
+        finding or (isinstance(event, ev.StepFinished) and run.progress.goes_back(event))
+    ):
+        return not run.supervised
+    if finding and finding.sign and finding.sign.ends_process:  # arguments are parsed first
+        return (run.alive or run.failed) and finding.key not in run.findings and not run.supervised
     match event:
         case ev.Launched():
             return run.troubled or bool(run.finished) or (event.sign == "banner" and run.alive)
@@ -79,7 +85,7 @@ def _starts_run(event: ev.Event, finding: Finding | None, run: Run) -> bool:
 def _counts_anew(event: ev.StepFinished, run: Run) -> bool:
     if event.bar is not None and event.loss is None and not run.failed:
         return False  # an evaluation's bar, after training
-    if run.closed and not run.progress.advances:
+    if run.failed and not run.advances:
         return bool(event.step or event.bar is None)
     # A counter that has gone back before does so in every epoch.
     return run.progress.goes_back(event) and not (run.progress.restarts and event.epoch is None)
@@ -102,7 +108,9 @@ def _dies_again(error: ev.ErrorRaised, finding: Finding, run: Run) -> bool:
 def _is_tail(run: Run, of: Run) -> bool:
     """Whether `run` is only the end of the one before, cut off at what looked like a start."""
     earlier, finding = of, _judge(run)
-    if run.advances:
+    # One step may come from a rank that had not yet noticed.
+    straggler = run.advances == 1 and earlier.failed and not earlier.closed
+    if run.advances and not straggler:
         return False
     if not earlier.troubled:
         nothing_new = finding is None or isinstance(finding.event, ev.JobEnded)
@@ -111,7 +119,7 @@ def _is_tail(run: Run, of: Run) -> bool:
     started_up = run.started_up and (earlier.closed or not earlier.distributed)
     if finding is None:
         stopped = any(other.cause.from_outside for other in earlier.findings.values())
-        return not run.alive and (stopped or not started_up)
+        return (straggler or not run.alive) and (stopped or not started_up)
     if started_up or (earlier.closed and run.first_failure):
         return False
     if finding.weight == Weight.ECHO or isinstance(finding.event, ev.JobEnded):

@@ -67,6 +67,7 @@ class Finding:
     match: re.Match[str] | None = None
     advances: int = 0  # of the run, when it was last seen
     signs_of_life: int = 0
+    saves: int = 0
     outlived: bool = False  # training went on after an earlier occurrence
 
     @property

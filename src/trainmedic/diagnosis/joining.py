@@ -8,7 +8,7 @@ from .cause import Weight
 from .ranking import survived
 from .run import Run
 
-_UNITED = ("ranks_seen", "ranks_waiting", "ended_by_launcher", "failed", "closed")
+_UNITED = ("ranks_seen", "ranks_waiting", "last_words", "ended_by_launcher", "failed", "closed")
 _FIRST_KNOWN = (
     "phase_event", "loaded", "saved", "evaluated", "resumed", "missing", "finished", "heard",
     "first_failure", "signal", "end",
@@ -44,13 +44,15 @@ def join_pieces(runs: Sequence[Run]) -> Run:
         # A file of standard error shows no steps, so it cannot show that an error was survived.
         outlived_elsewhere = busiest.alive and not run.alive and not joined.failed
         for key, finding in run.findings.items():
-            if survived(finding, run) or (finding.doubtful and outlived_elsewhere):
+            requeued = finding.cause.name == "preempted" and joined.finished and not run.finished
+            if survived(finding, run) or (finding.doubtful and outlived_elsewhere) or requeued:
                 continue
             known = joined.findings.get(key) or replace(
                 finding,
                 order=finding.order + offset,
                 advances=joined.advances,
                 signs_of_life=joined.signs_of_life,
+                saves=joined.saves,
             )
             joined.findings[key] = replace(
                 known, ranks=known.ranks | finding.ranks, fatal=known.fatal or finding.fatal
@@ -60,6 +62,8 @@ def join_pieces(runs: Sequence[Run]) -> Run:
     return joined
 
 
-def _failed_at(run: Run) -> float:
-    errors = (finding for finding in run.findings.values() if finding.weight >= Weight.WAIT)
-    return min(filter(None, (finding.event.time for finding in errors)), default=float("inf"))
+def _failed_at(run: Run) -> tuple[bool, float]:
+    errors = [finding for finding in run.findings.values() if finding.weight >= Weight.WAIT]
+    only_stopped = bool(errors) and all(finding.cause.from_outside for finding in errors)
+    times = filter(None, (finding.event.time for finding in errors))
+    return only_stopped, min(times, default=float("inf"))

@@ -28,6 +28,9 @@ def survived(finding: Finding, run: Run) -> bool:
     steps_since = run.advances - finding.advances
     went_on = steps_since >= _WENT_ON
     returned_zero = run.end is not None and run.end.status == 0
+    # A batch script may announce success whatever happened, but only the trainer saves.
+    if finding.error and run.finished and run.saves > finding.saves and not run.closed:
+        return True
     if finding.fatal:
         if not finding.error:
             return went_on and bool(run.finished or returned_zero)

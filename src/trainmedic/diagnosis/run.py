@@ -44,11 +44,15 @@ class Run:
         self.resumed: Seen[ev.Resumed] | None = None
         self.missing: Seen[ev.CheckpointMissing] | None = None
         self.finished: ev.TrainingFinished | None = None
+        # Whether a first line has come again with no step since. False once that proved routine.
+        self.reopened: bool | None = None
+        self.saves = 0
         self.repeated: ev.LineRepeated | None = None
         self.counts: dict[int | None, Seen[ev.StepsCounted]] = {}  # by process
         self.counted_advances = 0
 
         self.heard: Seen[ev.RanksHeard] | None = None
+        self.last_words: dict[int, ev.RanksHeard] = {}  # of ranks that have a file each
         self.ranks_waiting: set[int] = set()
         self.ranks_seen: set[int] = set()
         self.first_failure: ev.ProcessEnded | None = None
@@ -133,6 +137,8 @@ class Run:
                 self._enter("exit", event)
             case ev.RanksHeard():
                 self._hear(event)
+            case ev.Launched(sign="repeat") if self.advances and self.reopened is None:
+                self.reopened = True
             case ev.LineRepeated():
                 self.repeated = event
             case ev.MemorySampled():
@@ -189,7 +195,7 @@ class Run:
             known.ranks |= finding.ranks
             known.fatal |= finding.fatal
             known.likely &= finding.likely
-            known.signs_of_life = self.signs_of_life
+            known.signs_of_life, known.saves = self.signs_of_life, self.saves
             return known
         finding.outlived = self.findings.pop(finding.key, None) is not None
         if len(self.findings) >= _MOST_FINDINGS:
@@ -215,7 +221,7 @@ class Run:
                 finding.fatal, finding.likely = True, bool(finding.sign and finding.sign.likely)
 
     def _locate(self, finding: Finding) -> None:
-        finding.order = self.order
+        finding.order, finding.saves = self.order, self.saves
         finding.advances, finding.signs_of_life = self.advances, self.signs_of_life
         inside = self.phase_event_of(finding.event.rank)
         finding.phase = inside.phase if inside else self._phase
@@ -233,6 +239,7 @@ class Run:
     def _step(self, event: ev.StepFinished) -> None:
         before = self.progress.advances
         self.progress.step(event, self.order)
+        self.reopened = self.reopened and False
         if self.progress.advances > before and self.finished and event.bar is None and event.step:
             self.finished = None
         if not self.finished:
@@ -266,8 +273,9 @@ class Run:
             self.signs_of_life += 1
             if event.phase == "eval":
                 self.evaluated = event
-            elif event.path or not self.saved:
-                self.saved = event
+            else:
+                self.saves += 1
+                self.saved = event if event.path or not self.saved else self.saved
         if event.pid is not None:
             self._phase_of_rank[event.rank] = event
         elif event.phase != "startup" or not self.advances:
@@ -277,6 +285,7 @@ class Run:
         if event.phase == "save" and event.pid is None:
             self.progress.pause(event, self.order)
             self.signs_of_life += 1
+            self.saves += 1
             self.saved = event if event.path or not self.saved else self.saved
         if event.pid is not None:
             self._phase_of_rank.pop(event.rank, None)
@@ -311,6 +320,8 @@ class Run:
         if event.waiting and event.rank is not None and len(self.ranks_waiting) < _MOST_RANKS:
             self.ranks_waiting.add(event.rank)
         counted_from_repeats = not event.waiting and event.ranks is not None
+        if event.heard == 1 and event.ranks:
+            self.last_words = {event.ranks[0]: event}
         if not (counted_from_repeats and self.heard and self.heard.event.waiting):
             self.heard = Seen(
                 self.heard.order if self.heard and event.waiting else self.order, event

@@ -31,6 +31,11 @@ _MAGNITUDE = r"\d[\d,]{0,18}(?:\.\d+)?(?: ?(?:[KMB]\b|[mb]illion))?"
 _ABOUT_A_STEP = r"(?:step|batch|updat|iter|optimi[sz]er|sample)"
 
 GENERIC_LINES = [
+    # A language model's prompts and samples may quote anything.
+    Line(
+        r"(?i)^\W{0,3}(?:sample|prompt|generated(?: text)?|completion|user|assistant)(?: \d+)?: ",
+        None,
+    ),
     Line(
         r"(?i)\b(?:will|would|(?<!unable )(?<!failed )to|for|(?<!could )not|before|if|when) "
         r"(?:be )?(?:sav|load|resum)\w*\b"
@@ -55,10 +60,24 @@ GENERIC_LINES = [
         rf"(?:not found|does not exist|doesn't exist)){_FILE}",
         CheckpointMissing,
     ),
+    Line(rf"""(?i)\bevent\W{{1,4}}resume[d"' ]{_COUNTERS}""", Resumed),
+    Line(rf"""(?i)\bevent\W{{1,4}}(?:save|checkpoint){_STEP}""", PhaseEnded, phase="save"),
+    Line(
+        rf"(?i)\bresum\w+ .{{0,60}}(?:step|iter(?:ation)?) \d+ ?/ ?(?P<value>{INT})",
+        Fact,
+        name="budget_steps",
+    ),
+    Line(r"^\W{0,8}epochs\W{0,2}[:=] *(?P<value>\d{1,9}),?$", Fact, name="budget_epochs"),
+    Line(
+        rf"(?i)\bcheckpoint loaded{_NOT_OF_TRAINING}(?=.{{0,200}}(?:step|iter|epoch)){_COUNTERS}",
+        Resumed,
+        stated=False,
+    ),
     Line(rf"(?i)\b(?:resuming|resumed) .{{0,30}}?tokens{_IS}(?P<tokens>{INT})", Resumed),
     Line(
         rf"(?i)(?<![\w-])(?:resum(?:ing|ed)|resume(?= from| training| checkpoint)|restor(?:ing|ed)"
-        rf"(?=.{{0,30}}(?:checkpoint|training|step|epoch))|continuing(?= training| from| at))\b"
+        r"(?=.{0,30}(?:checkpoint|training|step|epoch|iter))|picking up(?= from| at)"
+        r"|continuing(?= training| from| at))\b"
         rf"(?!.{{0,300}}(?:best|download|\bnone\b|\bfalse\b|scratch|\brun \w)){_COUNTERS}{_FILE}",
         Resumed,
     ),

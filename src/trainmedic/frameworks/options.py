@@ -68,8 +68,11 @@ _NAMES: dict[Knob, str] = {
     "learning_rate": "learning_rate lr base_lr",
     "clip": "max_grad_norm clip_norm clip_grad gradient_clip_val clip_grad_norm",
     "workers": "dataloader_num_workers num_workers workers",
-    "steps": "max_steps max_update train_iters max_iter max_iters max_train_steps steps num_steps",
-    "epochs": "num_train_epochs max_epochs max_epoch num_epochs epochs",
+    "steps": (
+        "max_steps max_update train_iters max_iter max_iters max_train_steps steps num_steps "
+        "total_iters total_steps n_updates n_steps num_iters max_iterations"
+    ),
+    "epochs": "n_epochs total_epochs num_train_epochs max_epochs max_epoch num_epochs epochs",
     "resume": "resume_from_checkpoint restore_file resume_from resume",
     "weights_only": "finetune_from_model finetune",
     "reset_optimizer": "reset_optimizer",

@@ -8,11 +8,13 @@ import msgspec
 from ..errors import TrainmedicError
 
 LARGEST = 128 << 20
+_CELL = re.compile(r"<t[dh]>([^<]*)<")
 _OPENING = re.compile(r'\s*\{\s*"(?:cells|nbformat|nbformat_minor|metadata)"\s*:')
 
 
 class _Data(msgspec.Struct):
     plain: list[str] | str = msgspec.field(default="", name="text/plain")
+    html: list[str] | str = msgspec.field(default="", name="text/html")
 
 
 class _Output(msgspec.Struct):
@@ -60,4 +62,9 @@ def _text(output: _Output) -> str:
         return "\n" + "\n".join(output.traceback) + "\n"
     if output.ename:
         return f"\n{output.ename}: {output.evalue}\n"
-    return "".join(output.data.plain) + "\n" if output.data else "".join(output.text)
+    if not output.data:
+        return "".join(output.text)
+    # Trainer shows its losses only as an HTML table.
+    rows = "".join(output.data.html).split("<tr")[1:]
+    table = ["\t".join(_CELL.findall(row)) for row in rows]
+    return "\n".join(table or ["".join(output.data.plain)]) + "\n"

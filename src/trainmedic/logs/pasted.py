@@ -9,9 +9,11 @@ from .skim import clean
 
 LARGEST_THREAD = 1 << 18
 _WIDEST_PIECE = 4096
+_ESCAPED_TRACEBACK = "Traceback (most recent call last):\\n"
 _PROSE = (
     r"(?im)\bi(?:['\u2019]m| am|'ve| have| get| got| tried| ran| want| use|'d| started"
     r"| encounter\w*)\b"
+    r"|\bany (?:idea|help|suggestion)|please help|^(?:hi|hello|hey)\b[ \w]{0,12}[,!]"
     r"|describe the bug|to reproduce|expected behaviou?r|\bcommented (?:on )?.{0,20}\d"
 )
 _OUTPUT = r"\d\d:\d\d:\d\d|Traceback \(|\d%\||(?i:loss)\W{1,4}\d|\w+Warning: "
@@ -48,6 +50,10 @@ def starts_post(line: str) -> bool:
 
 def unfuse(line: str, pasted: bool) -> Iterator[str]:
     """The lines that `line` was made of, each short enough to match patterns against."""
+    if _ESCAPED_TRACEBACK in line:  # inside a JSON string
+        for part in line.replace('\\"', '"').rstrip('"}').split("\\n"):
+            yield from unfuse(part, pasted)
+        return
     cuts = (
         {match.end() for match in _AFTER_BAR.finditer(line)}
         if "/s" in line or "s/" in line

@@ -17,6 +17,7 @@ from ..events import (
     ProcessEnded,
     SourceBegan,
     StepFinished,
+    StepSkipped,
 )
 from ..frameworks import LINES, OPTION_PATTERNS, Line, options_in
 from ..patterns import PatternSet
@@ -24,6 +25,7 @@ from . import pasted, tracebacks
 from .prefixes import CLOCK, is_warning, split_prefix, stated_rank, timestamp
 from .skim import Skimmer
 from .steps import NONFINITE_HINTS, parse_step
+from .tables import Table
 from .tail import Tail
 
 BLOCK = 1 << 20
@@ -50,6 +52,7 @@ class LogReader:
         self._skimmer = Skimmer(self._patterns.hints)
         self._tracebacks = tracebacks.TracebackParser()
         self._tail = Tail()
+        self._table = Table()
         self._rest = b""
         self._pasted = False
         self._tasks_are_ranks = True
@@ -91,7 +94,7 @@ class LogReader:
             yield error
 
     def _end_tail(self) -> Iterator[Event]:
-        if event := self._tail.end():
+        if event := self._tail.end(self._rank):
             event.source = self._source
             yield event
 
@@ -111,9 +114,7 @@ class LogReader:
                 watched = False
             if watched:
                 events.append(_logged_error(body))
-            if any(
-                isinstance(event, StepFinished | ErrorRaised | ProcessEnded) for event in events
-            ):
+            if any(map(_is_past_startup, events)):
                 self._opening_left = 0
             else:
                 events[:0] = self._boundary(body)
@@ -128,7 +129,7 @@ class LogReader:
             self._tail.hear(number, body, rank)
 
     def _track(self, event: Event) -> Iterator[Event]:
-        if isinstance(event, Launched) and event.sign != "repeat":
+        if isinstance(event, Launched) and event.sign not in ("repeat", "warning"):
             if event.sign == "post":
                 yield from self._end_tail()
                 self._stated.clear()
@@ -155,7 +156,7 @@ class LogReader:
         self._recent.append(body)
         found = list(events.values())
         if not in_traceback and all(isinstance(event, Fact | PhaseBegan) for event in found):
-            step = parse_step(body)
+            step = parse_step(self._table.labelled(body))
             if isinstance(step, StepFinished) and step.loss is None and not step.nonfinite:
                 step = None if any(isinstance(event, PhaseBegan) for event in found) else step
             if step:
@@ -176,7 +177,7 @@ class LogReader:
         if self._pasted:
             return [Launched(sign="post")] if pasted.starts_post(body) else []
         if self._repeats_opening(body):
-            return [Launched(sign="repeat")]
+            return [Launched(sign="warning" if is_warning(body) else "repeat")]
         if self._opening_left and sum(map(str.isalpha, body[:80])) > 8:
             self._opening_left -= 1
             self._opening.append(_DIGITS.sub("", body[:80]))
@@ -184,6 +185,11 @@ class LogReader:
 
     def _repeats_opening(self, body: str) -> bool:
         return _DIGITS.sub("", body[:80]) in self._opening
+
+
+def _is_past_startup(event: Event) -> bool:
+    in_training = isinstance(event, StepFinished | StepSkipped | ErrorRaised | ProcessEnded)
+    return in_training or getattr(event, "phase", None) in ("eval", "save")
 
 
 def _logged_error(body: str) -> ErrorRaised:

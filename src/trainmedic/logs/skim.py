@@ -13,6 +13,7 @@ from itertools import compress
 
 # A block of up to this many lines is parsed whole.
 WHOLE = 1500
+_SMALL = 1 << 18
 _RARE = 64
 _BEFORE, _AFTER = 2, 4
 _EDGE, _FINAL_EDGE = 8, 400
@@ -21,6 +22,7 @@ _NEW_HITS, _FAMILIAR_HITS, _SAMPLES = 128, 2, 4
 _LONG_LINE, _WINDOW, _WINDOWS = 1 << 16, 1 << 10, 16
 # Hexadecimal digits, signs, padding, and the bytes of the blocks that progress bars are made of.
 _VARYING = b"0123456789abcdef.,+- #\xe2\x96" + bytes(range(0x88, 0x90))
+_LOWER_CASE = bytes(range(ord("a"), ord("z") + 1))
 _ESCAPES = re.compile(rb"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]{0,512}(?:\x07|\x1b\\)|\(B)")
 # The same colour codes, after `cat -v`, syslog or a clipboard has been at them.
 _SPELLED_ESCAPES = re.compile(
@@ -46,7 +48,7 @@ class Skimmer:
         self._recent_shapes: set[bytes] = set()
         self._common_anchors: set[int] = set()
         self._varied_blocks = 0  # left to read before shapes are tried again
-        self._line = 1
+        self._line, self._bytes_read = 1, 0
 
     def lines(self, block: bytes, final: bool) -> Iterator[tuple[int, str]]:
         """Cleaned lines, numbered as an editor would. Redraws of a bar share one number."""
@@ -54,6 +56,7 @@ class Skimmer:
         flat = block.replace(b"\r", b"\n") if redrawn else block
         lines = flat.split(b"\n")
         first_number = self._line
+        self._bytes_read += len(flat)
         self._line += block.count(b"\n") if redrawn else len(lines) - 1
         if not lines[-1]:
             lines.pop()
@@ -73,29 +76,35 @@ class Skimmer:
                 yield number, piece.decode(errors="ignore")
 
     def _choose(self, flat: bytes, lines: list[bytes], edge: int) -> Sequence[int]:
-        if len(lines) <= WHOLE:
-            return range(len(lines))
+        count, long_lines = len(lines), len(flat) > _SMALL and self._bytes_read > len(flat)
+        if count <= (_EDGE if long_lines else WHOLE):
+            return range(count)
         if self._varied_blocks:
             self._varied_blocks -= 1
-        elif centres := self._by_shape(flat, len(lines)):
-            return _around(centres, len(lines), edge)
+        elif centres := self._by_shape(flat.translate(None, _VARYING), count):
+            return _around(centres, count, edge)
         else:
             self._varied_blocks = _VARIED_BLOCKS
-        return _around(self._by_hints(flat), len(lines), edge)
+        # Words vary too, so only capitals and punctuation are left to tell lines apart.
+        outline = flat.replace(b"nan", b"N").translate(None, _VARYING + _LOWER_CASE)
+        return _around(self._by_shape(outline, count) | self._by_hints(flat), count, edge)
 
-    def _by_shape(self, flat: bytes, count: int) -> set[int] | None:
-        shapes = flat.translate(None, _VARYING).split(b"\n")
+    def _by_shape(self, reduced: bytes, count: int) -> set[int]:
+        """Empty if there are too many shapes to gain from it."""
+        shapes = reduced.split(b"\n")
         del shapes[count:]
         distinct = set(shapes)
         new, self._recent_shapes = distinct - self._recent_shapes, distinct
         if len(distinct) > _MOST_SHAPES:
-            return None
+            return set()
         backwards = shapes[::-1]
         centres = {count - 1 - backwards.index(shape) for shape in distinct}
         centres.update(map(shapes.index, distinct))
         if new:
             counts = Counter(shapes)
             rare = {shape for shape in new if counts[shape] <= _RARE}
+            if sum(counts[shape] for shape in rare) > WHOLE:
+                return set()
             centres.update(compress(range(count), map(rare.__contains__, shapes)), range(_EDGE))
         return centres
 

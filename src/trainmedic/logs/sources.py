@@ -5,7 +5,7 @@ import re
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
-from itertools import chain, pairwise
+from itertools import chain, islice, pairwise
 from pathlib import Path
 
 from xopen import xopen
@@ -18,14 +18,19 @@ from .reader import BLOCK, LogReader
 LONGEST_LINE = 256 << 20
 MOST_FILES = 20_000
 _LOG_NAME = re.compile(
-    r"(?:\.(?:log|out|err|txt|stdout|stderr|output|ipynb|[oe]\d+|ou|er)|^std(?:out|err)|^log\b.*"
+    r"(?:\.(?:log|out|err|txt|stdout|stderr|output|ipynb|jsonl|[oe]\d+|ou|er)|^std(?:out|err)"
+    r"|^log\b.*"
     r"|^[^.]*(?:log|rank|worker|out|err)[^.]*)(?:[._-](?:rank)?\d+)*(?:\.(?:gz|bz2|xz|zst))?$",
     re.IGNORECASE,
 )
 _NOT_A_LOG = re.compile(
     r"requirements|vocab|merges|licen[sc]e|readme|^debug(?:-\w+)?\.log|\.py$", re.I
 )
-_RANK_IN_PATH = re.compile(r"(?:rank[._-]?|workerlog\.|attempt_\d+/)(\d{1,6})(?!\d)", re.IGNORECASE)
+_RANK_IN_PATH = re.compile(
+    r"(?:(?<!lora.)(?<!lora)rank[._-]?|worker(?:log)?[._-]|attempt_\d+/|\d_(?=\d+_log\.))"
+    r"(\d{1,6})(?!\d)",
+    re.IGNORECASE,
+)
 _ATTEMPT = re.compile(r"attempt_\d+")
 _UNPRINTABLE = re.compile("[\x00-\x06\x0e-\x1a\x1c-\x1f\ufffd]")
 
@@ -82,14 +87,18 @@ def _read_file(path: str, watched: Sequence[str]) -> Iterator[Event]:
     ranks = _RANK_IN_PATH.findall("/".join(Path(path).parts[-3:]))
     reader = LogReader(name, watched, int(ranks[-1]) if ranks else None)
     chunks: Iterator[str] = map(reader.decode, _chunks(path, name))
-    head = next(chunks, "")
+    # A file that was truncated while a job wrote to it begins with a hole.
+    starts = (chunk.lstrip("\0") for chunk in islice(chunks, LONGEST_LINE // BLOCK))
+    head = next(filter(None, starts), "")
+    following = next(chunks, None)
+    chunks = chunks if following is None else chain([following], chunks)
     _require_text(name, head)
     if looks_like_notebook(name, head):
         text = saved_output(name, chain([head], chunks))
         chunks = (text[start : start + BLOCK] for start in range(0, len(text), BLOCK))
         head, whole = next(chunks), False
     else:
-        whole = len(head) < BLOCK // 2
+        whole = following is None
     yield reader.begin(head, whole)
     for chunk, following in pairwise(chain([head], chunks, [None])):
         yield from reader.feed(chunk or "", final=following is None)
@@ -112,9 +121,8 @@ def _chunks(path: str, name: str) -> Iterator[bytes]:
 
 
 def _require_text(name: str, head: str) -> None:
-    # A file that was truncated while a job wrote to it begins with a hole.
-    sample = head.lstrip("\0")[: 1 << 16]
+    sample = head[: 1 << 16]
     if not head.strip():
-        raise NotALogError(f"{name} is empty")
-    if not sample or len(_UNPRINTABLE.findall(sample)) > len(sample) * 0.3:
+        raise NotALogError(f"{name} is empty, or holds only blanks or zeros")
+    if len(_UNPRINTABLE.findall(sample)) > len(sample) * 0.3:
         raise NotALogError(f"{name} is binary, not a log")

@@ -6,17 +6,19 @@ from typing import Literal
 
 from ..events import Phase, PhaseBegan, StepFinished
 
-_NUMBER = r"[-+]?(?:\d+\.?\d*(?:e[-+]?\d+)?|\.\d+|nan|inf)(?![a-z\d/%])"
+_NUMBER = r"[-+]?(?:\d+\.?\d*(?:e[-+]?\d+)?|\.\d+|nan|inf(?:inity)?)(?![a-z\d/%])"
 _VALUE = (
     r"""['"\])]?(?: *(?:[:=]|->|\bis\b|\bvalue:) *| +)(?:tensor\(|np\.float\d+\()?['"\[]? *"""
     rf"""({_NUMBER})"""
 )
 _COUNT = (
-    r"(\d{1,3}(?:,\d{3}){1,4}(?!\d)|\d{1,12})(?![\d.]*[a-z%]|\.\d|\d)"
+    r"(\d{1,3}(?:[,_]\d{3}){1,4}(?!\d)|\d{1,12})(?![\d.]*[a-z%]|\.\d|\d)"
     r"(?: *(?:/|of) *(\d[\d,]{0,15}))?"
 )
 _LOSS = re.compile(rf"loss(?:es)?([\w/.-]{{0,40}}?){_VALUE}")
-_OTHER_LOSS = re.compile(rf"\b(?:ppl|perplexity|nll|xent|cost|mse|[cmt]lm-[a-z-]+)(){_VALUE}")
+_OTHER_LOSS = re.compile(
+    rf"\b(?:ppl|perplexity|nll|xent|cost|mse|ce|objective|[cmt]lm-[a-z-]+)(){_VALUE}"
+)
 _NOT_A_LOSS = re.compile(
     r"scal|weight|coef|lambda|ratio|factor|alpha|type|best|min_|max_|time|freq"
 )
@@ -28,11 +30,12 @@ _STEPS = [
     re.compile(rf"""(?:{name})['"]?(?: *[:=#] *| *)['"\[(]? *{_COUNT}""")
     for name in (
         r"global[ _]?steps?|num_updates",
-        r"(?<![a-z_/])(?<!per )(?:(?:train_|cur_|current_)?(?:steps?|iter(?:ation)?s?|itr?)"
-        r"|updates)",
-        r"(?<![a-z_/])(?<!per )batch(?:_idx)?",
+        r"(?<![a-z_/])(?<!per )(?:train(?:ing|er)?[_/]|cur(?:rent)?_|opt(?:im|imizer)?_|g|_)?"
+        r"(?:steps?|iter(?:ation)?s?|itr?|upd(?:ates?)?)",
+        r"(?<![a-z_/])(?<!per )(?:batch(?:_idx)?|round)",
     )
 ]
+_LOSS_AT = re.compile(r"loss (?:at|after|@|for) (?:([a-z]+) (\d+)|(\d+) ([a-z]+?)s?\b)(?: is)?")
 _FRACTION = re.compile(r"(?:[\[(] *|^|[ ,])(\d{1,12}) */ *(\d{1,12})(?=[\]);:, ])")
 _EPOCH = re.compile(
     r"""(?<![a-z_/])ep(?:och)?(?:\(\w+\))?['"]? *[:=#]? *['"\[(]? *(\d{1,9}(?:\.\d+)?)"""
@@ -57,15 +60,19 @@ _BAR_PHASES: list[tuple[re.Pattern[str], Phase]] = [
     (re.compile(r"sanity|val|test|predict|infer|map50"), "eval"),
 ]
 _TRAINING_BAR = re.compile(r"^\W*$|epoch|train|step|iter")
-_WORTH_A_LOOK = re.compile(r"loss|step|it|epoch|ppl|batch|update|\d \[|cost|lm-|nll|xent|\dg ")
+_WORTH_A_LOOK = re.compile(
+    r"loss|step|it|epoch|ppl|batch|update|\d \[|cost|lm-|nll|xent|\dg |upd|round"
+)
 # What marks a loss as not finite, for readers that skip lines. A bare "inf" is in every "INFO".
-NONFINITE_HINTS = ["nan", "inf,", " inf ", "=inf", " inf\n", "inf'", r"inf\)", "-inf"]
+NONFINITE_HINTS = ["nan", "inf,", " inf ", "=inf", " inf\n", "inf'", "infinity", r"inf\)", "-inf"]
 
 
 def parse_step(body: str) -> StepFinished | PhaseBegan | None:
     text = body.lower()
     if not _WORTH_A_LOOK.search(text):
         return None
+    if "loss " in text:
+        text = _LOSS_AT.sub(r"\1\4 \2\3 loss", text)
     if row := _TABLE_ROW.match(text):
         event = StepFinished(epoch=int(row[1]), epochs=int(row[2]))
         _read_bar(text, event)
@@ -90,7 +97,7 @@ def parse_step(body: str) -> StepFinished | PhaseBegan | None:
             return None
         if _OF_EVALUATION.search(text, 0, 120) and not _OF_TRAINING.search(text):
             return PhaseBegan(phase="eval", step=event.step)
-    if event.step is None and event.epoch is None and not is_main:
+    if event.step is None and event.epoch is None and not (is_main or _PACE.search(text)):
         return None  # a loss's weight in a dump of the settings
     if norm := _NORM.search(text):
         finite: Literal["finite"] | None = "finite" if math.isfinite(float(norm[1])) else None

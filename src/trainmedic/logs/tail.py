@@ -10,6 +10,9 @@ from .prefixes import is_warning, timestamp
 _DIGITS = re.compile(r"\d+")
 _RETRYING = re.compile(r"(?i)\bretry|\bretrying|try(?:ing)? again|\bkeep \w+ing")
 _FAILING = re.compile(r"(?i)\berr(?:or|no)\b|\bfailed\b")
+_NAMED = r"(?i)(?<![a-z_])(?:global_)?(?:rank|process|worker)\W{1,3}"
+_RANK = re.compile(rf"{_NAMED}(\d{{1,5}})\b")
+_WORLD = re.compile(rf"{_NAMED}\d+(?:/| of )(\d{{1,5}})|\bworld\W{{1,3}}(\d{{1,5}})")
 _REMEMBERED = 400
 _LINES_A_CYCLE, _LEAST_CYCLES = 4, 10
 
@@ -22,6 +25,11 @@ class _Line(NamedTuple):
     @property
     def shape(self) -> str:
         return _DIGITS.sub("", self.body).strip("` ")
+
+    @property
+    def speaker(self) -> int | None:
+        named = _RANK.search(self.body)
+        return int(named[1]) if named else self.rank
 
 
 class Tail:
@@ -37,21 +45,34 @@ class Tail:
         self._lines.clear()
         self._working = True
 
-    def end(self) -> Event | None:
+    def end(self, only_rank: int | None) -> Event | None:
+        """`only_rank` is set if the whole log is one rank's."""
         if not self._lines:
             return None
-        return self._loop() if self._working else self._ranks_heard()
+        if self._working:
+            return self._loop()
+        last = self._lines[-1]
+        if only_rank is not None:
+            return RanksHeard(heard=1, ranks=[only_rank], line=last.number, text=last.body)
+        return self._ranks_heard(last)
 
-    def _ranks_heard(self) -> RanksHeard | None:
-        last, counts = self._lines[-1], Counter(line.shape for line in self._lines)
+    def _ranks_heard(self, last: _Line) -> RanksHeard | None:
+        counts = Counter(line.shape for line in self._lines)
         heard = counts[last.shape]
-        ranks = {
-            line.rank for line in self._lines if line.shape == last.shape and line.rank is not None
-        }
+        ranks = {line.speaker for line in self._lines if line.shape == last.shape}
+        if len(ranks - {None}) != heard:
+            ranks = set()
         # One line that repeats may be a loop. Two that repeat equally often are ranks.
-        if heard < 2 or (len(ranks) != heard and list(counts.values()).count(heard) < 2):
+        if heard < 2 or not (ranks or list(counts.values()).count(heard) > 1):
             return None
-        return RanksHeard(heard=heard, ranks=sorted(ranks), line=last.number, text=last.body)
+        world = _WORLD.search(last.body)
+        return RanksHeard(
+            heard=heard,
+            expected=int(world[1] or world[2]) if world else None,
+            ranks=sorted(rank for rank in ranks if rank is not None),
+            line=last.number,
+            text=last.body,
+        )
 
     def _loop(self) -> LineRepeated | None:
         cycle: dict[tuple[str, int | None], list[_Line]] = {}

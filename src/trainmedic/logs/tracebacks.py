@@ -30,6 +30,8 @@ _HARMLESS = re.compile(
     r"|Error processing line \d"
 )
 _CHAINED = re.compile(r"During handling of the above|The above exception was|Original Traceback")
+# Hydra and Detectron2 print the error that ends the job without its outer frames.
+_FAILED = re.compile(r"Error executing job with overrides|Exception during training:")
 _SPAWNED = re.compile(r"-- Process (\d{1,6}) terminated with the following error")
 _ENTRY_POINTS = ("<module>", "_run_module_as_main", "<cell")
 _MOST_FRAMES, _MOST_SPEAKERS, _MESSAGE_LINES, _PATIENCE = 80, 1024, 10, 40
@@ -150,8 +152,8 @@ class TracebackParser:
             or (chained and speaker.last_fate == "ignored")
         ):
             fate = "ignored"
-        # Hydra drops the outer frames, and IPython puts the error's name before the header.
-        elif "Error executing job with overrides" in before or re.fullmatch(r"[\w.]+ {2,}", prefix):
+        # IPython puts the error's name before the header.
+        elif _FAILED.search(before) or re.fullmatch(r"[\w.]+ {2,}", prefix):
             fate = "uncaught"
         elif "Exception in thread" in before or "ERROR" in prefix:
             fate = "caught"

@@ -82,8 +82,8 @@ def _advise_on_exception(finding: Finding, run: Run) -> Advice:
     elif error.frames:
         advice.fixes.append(
             Fix(
-                "No line of your own is involved: check the options and data that reach "
-                f"{describe(error.frames[-1])}. {hint}".strip()
+                "The traceback shows none of your own code, so check the options and the data "
+                f"that you pass. {hint}".strip()
             )
         )
     else:

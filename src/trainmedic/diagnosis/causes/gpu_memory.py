@@ -151,6 +151,7 @@ def _in_words(numbers: Numbers) -> str:
 def _advise_on_activations(
     advice: Advice, finding: Finding, numbers: Numbers, settings: Settings
 ) -> None:
+    times = 2
     if numbers.asked and numbers.total and numbers.asked > numbers.total:
         times = -(-numbers.asked // numbers.total)
         advice.fixes.append(
@@ -168,7 +169,7 @@ def _advise_on_activations(
             Fix("Evaluate under torch.no_grad(), and move outputs that you keep to the CPU.")
         )
         return
-    if smaller := smaller_batch(settings):
+    if smaller := smaller_batch(settings, times):
         advice.fixes.append(smaller)
     else:
         advice.no_help.append("A smaller batch: it is already 1.")
@@ -179,6 +180,13 @@ def _advise_on_activations(
             )
         )
     if not smaller:
+        length = settings.number("sequence_length")
+        advice.fixes.append(
+            settings.fix(
+                "Cut the longest samples, which changes training",
+                {"sequence_length": length // 2} if length else {},
+            )
+        )
         advice.fixes.append(
             settings.fix("Shard weights and optimizer state over the GPUs", {"shard": ""})
         )
@@ -189,7 +197,7 @@ def _advise_on_activations(
         )
 
 
-def smaller_batch(settings: Settings) -> Fix | None:
+def smaller_batch(settings: Settings, times: int = 2) -> Fix | None:
     tokens = settings.number("token_batch") if "fairseq" in settings.frameworks else None
     size = tokens or settings.number("batch")
     text = "Halve the batch on each GPU and accumulate twice as many, which keeps the total"
@@ -198,7 +206,7 @@ def smaller_batch(settings: Settings) -> Fix | None:
     if not size:
         flags = [flag for knob in ("batch", "accumulation") if (flag := settings.spell(knob, "N"))]
         return Fix(f"{text}: {' and '.join(flags)}." if flags else f"{text}.")
-    parts = next((parts for parts in (2, 3, 5, 7) if size % parts == 0), size)
+    parts = next((parts for parts in range(times, 4 * times + 64) if size % parts == 0), size)
     if parts != 2:
         text = (
             f"Split the batch on each GPU in {parts} and accumulate the parts, which keeps the "

@@ -88,9 +88,11 @@ def _only_evaluates(run: Run) -> bool:
 def _detect(run: Run) -> Finding | None:
     if run.running or run.failed or _only_evaluates(run):
         return None
-    if not (run.resumed and run.resumed.event.stated):
+    if not run.resumed:
         return _of_quiet_trainer(run)
     resumed, spent = run.resumed.event, _budget(run)
+    if not (resumed.stated or (spent and run.finished)):
+        return None  # an evaluation loads the last checkpoint too
     counts = [seen.event for seen in run.counts.values()]
     steps = max((count.steps + count.skipped for count in counts), default=0)
     if steps > _STRAY_STEPS or (

@@ -1,6 +1,10 @@
 """The job is alive and gets nowhere: it loops at one step, or waits for a rank that never comes."""
 
-from ...events import Event, LineRepeated, Resumed, StepsCounted, StepSkipped
+import re
+
+from msgspec.structs import replace
+
+from ...events import Event, LineRepeated, RanksHeard, Resumed, StepsCounted, StepSkipped
 from ...report import Fix
 from ..cause import Advice, Cause, Finding, Sign, Weight
 from ..run import Run
@@ -173,36 +177,52 @@ def _advise_on_livelock(finding: Finding, run: Run) -> Advice:
 
 
 def _detect_hang(run: Run) -> Finding | None:
-    if not run.heard or run.running or (run.end and run.end.status == 0):
+    if not run.heard or run.running or run.alive or (run.end and run.end.status == 0):
         return None
     if any(
         other.fatal and not other.cause.from_outside and other.error
         for other in run.findings.values()
     ):
         return None
-    event = run.heard.event
-    heard, expected = _attendance(run)
+    event = _attendance(run)
+    heard, expected = event.heard, event.expected or 0
     # Half of them may simply be one node's, in that node's own log.
     enough = event.waiting or (event.ranks is not None and heard > expected / 2)
     if not (enough and 0 < heard < expected):
         return None
-    present = run.ranks_waiting if event.waiting else set(event.ranks or ())
-    absent = set(range(expected)) - present if len(present) == heard else set()
+    absent = set(range(expected)) - set(event.ranks or ())
+    ranks = absent if len(absent) == expected - heard else set()
     return Finding(
-        HANG, event, run.heard.order, Weight.WAIT, likely=True, phase="startup", ranks=absent
+        HANG, event, run.heard.order, Weight.WAIT, likely=True, phase="startup", ranks=ranks
     )
 
 
-def _attendance(run: Run) -> tuple[int, int]:
+def _attendance(run: Run) -> RanksHeard:
+    """All that is known of who arrived, as one count."""
     assert run.heard
     event = run.heard.event
-    return event.heard or len(run.ranks_waiting), event.expected or run.settings.world_size or 0
+    if len(run.last_words) > 1:
+        by_line: dict[str, list[int]] = {}
+        for rank, words in run.last_words.items():
+            by_line.setdefault(re.sub(r"\d+", "", words.text), []).append(rank)
+        most = max(by_line.values(), key=len)
+        # Rank 0 often prints more than the others, so its last line differs in any job.
+        most = [0, *most] if 0 in run.last_words and 0 not in most else most
+        event = replace(
+            run.last_words[most[-1]], heard=len(most), ranks=most, expected=max(run.last_words) + 1
+        )
+    elif event.waiting:
+        event = replace(
+            event, heard=event.heard or len(run.ranks_waiting), ranks=[*run.ranks_waiting]
+        )
+    return replace(event, expected=event.expected or run.settings.world_size)
 
 
 def _advise_on_hang(finding: Finding, run: Run) -> Advice:
     if finding.sign:
         return Advice(finding.says("the job stopped making progress."), fixes=finding.sign_fixes())
-    heard, expected = _attendance(run)
+    assert isinstance(finding.event, RanksHeard)
+    heard, expected = finding.event.heard, finding.event.expected or 0
     absent = name_ranks(
         finding.ranks, "the missing rank" if expected - heard == 1 else "the missing ranks"
     )
