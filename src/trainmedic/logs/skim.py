@@ -22,6 +22,7 @@ _NEW_HITS, _FAMILIAR_HITS, _SAMPLES = 128, 2, 4
 _LONG_LINE, _WINDOW, _WINDOWS = 1 << 16, 1 << 10, 16
 # Hexadecimal digits, signs, padding, and the bytes of the blocks that progress bars are made of.
 _VARYING = b"0123456789abcdef.,+- #\xe2\x96" + bytes(range(0x88, 0x90))
+_CR_TO_LF = bytes.maketrans(b"\r", b"\n")
 _LOWER_CASE = bytes(range(ord("a"), ord("z") + 1))
 _ESCAPES = re.compile(rb"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]{0,512}(?:\x07|\x1b\\)|\(B)")
 # The same colour codes, after `cat -v`, syslog or a clipboard has been at them.
@@ -48,10 +49,25 @@ class Skimmer:
         self._recent_shapes: set[bytes] = set()
         self._common_anchors: set[int] = set()
         self._varied_blocks = 0  # left to read before shapes are tried again
+        self._held: tuple[bytes, set[bytes]] = b"", set()
         self._line, self._bytes_read = 1, 0
 
     def lines(self, block: bytes, final: bool) -> Iterator[tuple[int, str]]:
         """Cleaned lines, numbered as an editor would. Redraws of a bar share one number."""
+        (held, held_shapes), self._held = self._held, (b"", set())
+        bulk = len(block) > _SMALL and not (final or self._varied_blocks)
+        shapes = set(block.translate(_CR_TO_LF, _VARYING).split(b"\n")) if bulk else set()
+        # A block with nothing new waits for the next, and is dropped if that has all its shapes.
+        if held_shapes <= shapes:
+            self._line += held.count(b"\n")
+        else:
+            yield from self._read(held, final=False)
+        if bulk and shapes <= self._recent_shapes | {b""}:
+            self._held = block, shapes
+        else:
+            yield from self._read(block, final)
+
+    def _read(self, block: bytes, final: bool) -> Iterator[tuple[int, str]]:
         redrawn = b"\r" in block and b"\r" in (block := block.replace(b"\r\n", b"\n"))
         flat = block.replace(b"\r", b"\n") if redrawn else block
         lines = flat.split(b"\n")
