@@ -29,7 +29,8 @@ class Usage:
         self.peaks.gpu_reserved = max(self.peaks.gpu_reserved, event.reserved)
 
     def peak_before(self, time: float, seconds: float) -> tuple[MemorySampled, Phase] | None:
-        """The fullest sample of that stretch, or the last one before it."""
+        """The fullest sample of that stretch. Each one stands until the next."""
         earlier = [pair for pair in self.samples if (pair[0].time or 0) <= time]
-        within = [pair for pair in earlier if (pair[0].time or 0) >= time - seconds] or earlier[-1:]
+        older = sum((pair[0].time or 0) < time - seconds for pair in earlier)
+        within = earlier[max(0, older - 1) :]
         return max(reversed(within), key=lambda pair: pair[0].held, default=None)

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from ..events import Event, MemorySampled, OomKillCounted
-from . import kernel
+from . import kernel, slurm
 from .processes import Process, Tree
 
 _LARGEST_FEW = 8
@@ -25,7 +25,7 @@ class MemoryWatch:
         self._machine_kills = kernel.oom_kills(kernel.MACHINE_COUNTER) or 0
         self._log = kernel.KernelLog()
         self._victims: set[int] = set()
-        self._allocation = _slurm_allocation(environment)
+        self._allocation = slurm.allocation(environment)
         self._ended: deque[tuple[float, Process, bool]] = deque(maxlen=256)
         self._kill: OomKillCounted | None = None
         self._last: MemorySampled | None = None
@@ -34,11 +34,9 @@ class MemoryWatch:
 
     @property
     def tight(self) -> bool:
-        return (
-            self._last is not None
-            and self._last.growth > 0
-            and self._last.used > self._last.limit / 2
-        )
+        """Whether the job is growing, and is past half of the limit or soon will be."""
+        last = self._last
+        return bool(last and last.growth and last.used + 4 * last.growth > last.limit / 2)
 
     def _follow(self, pids: list[int]) -> None:
         """A job may move its processes to cgroups of their own."""
@@ -123,16 +121,3 @@ class MemoryWatch:
             or abs(sample.used - before.used) > sample.limit / 50
             or (sample.time or 0) - (before.time or 0) > _REPEAT_AFTER
         )
-
-
-def _slurm_allocation(environment: Mapping[str, str]) -> int | None:
-    """Where Slurm polls instead of using cgroups, only these variables give the limit."""
-
-    def number(name: str) -> int:
-        value = environment.get(name, "")
-        return int(value) if value.isdecimal() else 0
-
-    mebibytes = number("SLURM_MEM_PER_NODE") or number("SLURM_MEM_PER_CPU") * number(
-        "SLURM_CPUS_ON_NODE"
-    )
-    return mebibytes << 20 or None

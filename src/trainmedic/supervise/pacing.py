@@ -18,6 +18,9 @@ class Pace:
     def due(self) -> bool:
         return not self.wait
 
+    def bring_forward(self, seconds: float) -> None:
+        self._next = min(self._next, time.monotonic() + seconds)
+
     @contextmanager
     def doing(self, urgent: bool = False) -> Iterator[None]:
         start = time.thread_time()

@@ -25,6 +25,7 @@ class Process:
     was_resident: int = 0
     # Resident bytes that belong to others too. Measuring it is slow, so it is kept between times.
     shared: int = 0
+    from_files: int = 0
 
     def memory(self) -> ProcessMemory:
         return ProcessMemory(
@@ -76,6 +77,9 @@ class Tree:
             # A dying process gives up its address space before it is gone.
             if memory and memory.vms:
                 member.was_resident, member.resident = member.resident, memory.rss
+                # Under pressure the kernel drops pages of files, and those are the shared ones.
+                member.shared = max(0, member.shared - max(0, member.from_files - memory.shared))
+                member.from_files = memory.shared
             else:
                 member.resident = max(member.resident, member.was_resident)
                 ended.append(self.members.pop(pid))

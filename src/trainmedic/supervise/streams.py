@@ -74,11 +74,18 @@ class Stream:
         return parts
 
     def keep_only(self, size: int) -> None:
+        """Drops the oldest of what is unread, in whole lines."""
         with self._lock:
-            while self._unread and self._unread_size - len(self._unread[0][1]) >= size:
-                dropped = len(self._unread.popleft()[1])
-                self._unread_size -= dropped
-                self._skipped += dropped
+            unread, before, head = self._unread, self._unread_size, None
+            while len(unread) > 1 and self._unread_size - len(unread[0][1]) >= size:
+                data = unread.popleft()[1]
+                head = data[: data.find(b"\n") + 1] if head is None else head
+                self._unread_size -= len(data)
+            if head is not None:
+                moment, data = unread[0]
+                unread[0] = moment, head + data[data.find(b"\n") + 1 :]
+                self._unread_size += len(unread[0][1]) - len(data)
+                self._skipped += before - self._unread_size
 
     def limitations(self) -> Iterator[Noticed]:
         if self._failure:

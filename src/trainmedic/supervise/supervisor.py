@@ -1,6 +1,7 @@
 """Runs one command from start to end."""
 
 import os
+import resource
 import sys
 import tempfile
 import time
@@ -59,12 +60,14 @@ def supervise(
             pid = job.spawn(command, probe.inject(environment), descriptors, signals.original_mask)
         except OSError as error:
             raise TrainmedicError(f"cannot run {command[0]}: {error.strerror}") from None
+        # A child's peak starts from the size of the process that spawned it.
+        own_size = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
         for stream in streams:
             stream.start()
         watcher.start(pid, on_verdict)
 
         status, largest = signals.wait(
-            pid, watcher.post, lambda: sum(stream.resize() for stream in streams) > 0
+            pid, watcher.signalled, lambda: sum(stream.resize() for stream in streams) > 0
         )
         code = os.waitstatus_to_exitcode(status)
         for stream in streams:
@@ -75,7 +78,8 @@ def supervise(
             while stream.thread.is_alive() and not signals.interrupted(0.05):
                 pass
 
-        end = JobEnded(source="trainmedic", time=time.time(), largest_process=largest)
+        end = JobEnded(source="trainmedic", time=time.time())
+        end.largest_process = largest if largest > 1.1 * own_size else 0
         end.status, end.signal = (code, None) if code >= 0 else (None, -code)
         try:
             report = watcher.finish(end)

@@ -4,15 +4,17 @@ It works in two threads, so that neither its pace nor its faults touch the job, 
 is sampled on time however much output there is to read.
 """
 
+import signal
 import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
-from ..events import Event, JobEnded, Noticed, PhaseBegan, Resumed, StepsCounted
+from ..events import Event, JobEnded, Noticed, ProbeAttached, SignalSent
 from ..record import Record
 from ..report import Report
+from . import slurm
 from .journal import Journal
 from .memory import MemoryWatch
 from .pacing import Pace
@@ -38,9 +40,13 @@ class Watcher:
     ) -> None:
         self._command, self._record, self._probe, self._streams = command, record, probe, streams
         self._journal = Journal(record, command, environment, time.time())
+        self._journal.add(slurm.facts(environment))
+        self._environment = environment
         self._memory = MemoryWatch(environment)
         self._waiting: deque[Event] = deque(maxlen=_MOST_WAITING)
         self._faults: dict[str, None] = {}
+        self._signal: SignalSent | None = None
+        self._scanning = Pace(share=0.003, shortest=0.1, longest=5)
         self._ended = threading.Event()
 
     def start(self, job: int, on_verdict: Callable[[Report], None] | None) -> None:
@@ -53,13 +59,18 @@ class Watcher:
         for thread in self._threads:
             thread.start()
 
-    def post(self, event: Event) -> None:
+    def signalled(self, event: SignalSent) -> None:
+        self._signal = event
         self._waiting.append(event)
 
     def finish(self, end: JobEnded) -> Report:
         self._ended.set()
         for thread in self._threads:
             thread.join()
+        if self._signal and self._signal.signal == end.signal:
+            end.text = f"the command was killed by {self._signal.text}"
+        if self._signal and self._signal.signal == signal.SIGTERM:
+            self._journal.add(slurm.time_limit(self._environment))
         self._journal.add([*self._limitations(), end])
         if failure := self._record.failure:
             self._journal.add(
@@ -71,7 +82,7 @@ class Watcher:
         return diagnose(self._record.events)
 
     def _sample(self) -> None:
-        scanning = Pace(share=0.003, shortest=0.1, longest=5)
+        scanning, began = self._scanning, time.monotonic()
         sharing = Pace(share=0.002, shortest=0.05, longest=60)
         sampling = Pace(share=0.004, shortest=0.05, longest=1)
         while not self._ended.wait(sampling.wait):
@@ -79,6 +90,8 @@ class Watcher:
                 with self._guard(), scanning.doing():
                     for process in self._tree.scan():
                         self._probe.inspect(process.command, process.environment)
+                # A young job is still starting its processes.
+                scanning.bring_forward(max(0.1, (time.monotonic() - began) / 5))
             if sharing.due:
                 with self._guard(), sharing.doing():
                     self._tree.measure_sharing()
@@ -120,7 +133,10 @@ class Watcher:
     def _merge(self, events: list[Event], until: float | None) -> None:
         """Stores output in order with other events, which wait while earlier output is unread."""
         for event in self._probe.read():
-            if isinstance(event, StepsCounted | PhaseBegan | Resumed) and event.pid:
+            if isinstance(event, ProbeAttached) and event.pid not in self._tree.members:
+                self._scanning.bring_forward(0)
+            # A rank's workers import torch too, and have its variables.
+            if event.pid and not (isinstance(event, ProbeAttached) and event.torch):
                 self._tree.name_rank(event.pid, event.rank)
             self._waiting.append(event)
         while self._waiting and not (until and (self._waiting[0].time or 0) > until):

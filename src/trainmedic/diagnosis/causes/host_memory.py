@@ -30,6 +30,7 @@ _NEAR_THE_LIMIT = 0.85
 _OWN_SHARE, _LEAST_SHARE = 0.25, 0.1
 # Steps that are reported this long after a kill show that the job did without the victim.
 _WENT_ON = 5.0
+_SMALL = 64 << 20
 # A launcher takes up to half a minute to report a death.
 _REPORTING_DELAY = 45.0
 _KILLED = "is killed by signal: Killed"
@@ -66,6 +67,9 @@ def _review(finding: Finding, run: Run) -> Finding | None:
     peak = run.usage.peak_before(now, _REPORTING_DELAY if finding.event.pid else 5)
     if peak and _near_the_limit(peak[0]):
         return _measured(replace(finding, likely=True), peak[0])
+    if _grew_unseen(run, now, peak[0].held if peak else 0):
+        text = "oom_kill went up as a process ended that had grown too fast to be sampled"
+        return replace(finding, likely=True, after=[Event(source="kernel", text=text)])
     if not peak:
         return replace(finding, cause=EXTERNAL_SIGNAL)
     counted = (
@@ -75,6 +79,11 @@ def _review(finding: Finding, run: Run) -> Finding | None:
     )
     note = Event(source="memory", text=f"{_holding(peak[0])}, and {counted}")
     return replace(finding, cause=EXTERNAL_SIGNAL, after=[note])
+
+
+def _grew_unseen(run: Run, time: float, sampled: int) -> bool:
+    counted = any(abs(time - (kill.time or 0)) < _WENT_ON for kill in run.usage.kills)
+    return counted and run.end is not None and run.end.largest_process > 4 * sampled + _SMALL
 
 
 def _detect(run: Run) -> Finding | None:

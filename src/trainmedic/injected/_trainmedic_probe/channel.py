@@ -10,21 +10,23 @@ import os
 import sys
 import time
 
+from .calls import callers
+
 PIPE = os.environ.get("TRAINMEDIC_PIPE", "")
 # POSIX keeps writes of up to this size whole, however many ranks write at once.
 ATOMIC = 4096
+_ESCAPES = {code: f"\\u{code:04x}" for code in range(32)}
+_ESCAPES.update(str.maketrans({"\n": "\\n", '"': '\\"', "\\": "\\\\"}))
 
 _rank: int | None = None
+_index: int | None = None  # among the processes of mp.spawn
 
 
 def announce() -> None:
-    # Written by hand: importing json would slow the start of every Python that the job runs.
     _write(b'{"type":"ProbeAttached","pid":%d}\n' % os.getpid())
 
 
 def encode(event: str, **fields: object) -> bytes:
-    import json
-
     known = rank()
     source = "probe" if known is None else f"rank {known}"
     header = {
@@ -34,17 +36,28 @@ def encode(event: str, **fields: object) -> bytes:
         "pid": os.getpid(),
         "time": time.time(),
     }
-    return json.dumps({**header, **fields}, separators=(",", ":")).encode() + b"\n"
+    return _json({**header, **fields}).encode(errors="replace") + b"\n"
+
+
+def _json(value: object) -> str:
+    """By hand: any import at exit can turn Python's death by Ctrl-C into a plain status 1."""
+    if isinstance(value, dict):
+        return "{" + ",".join(f'"{name}":{_json(item)}' for name, item in value.items()) + "}"
+    if isinstance(value, list):
+        return "[" + ",".join(map(_json, value)) + "]"
+    if isinstance(value, str):
+        return '"' + value.translate(_ESCAPES) + '"'
+    return "null" if value is None else str(value).lower()
 
 
 def send(event: str, **fields: object) -> None:
     _write(encode(event, **fields))
 
 
-def assume_rank(index: int) -> None:
-    global _rank
-    if rank() is None:
-        _rank = index
+def on_spawned(*_: object) -> None:
+    global _index
+    _index = next(callers(1)).f_locals.get("i")
+    send("ProbeAttached")
 
 
 def rank() -> int | None:
@@ -53,9 +66,10 @@ def rank() -> int | None:
     distributed = sys.modules.get("torch.distributed")
     if distributed and hasattr(distributed, "is_initialized") and distributed.is_initialized():
         _rank = distributed.get_rank()
-    elif _rank is None and os.environ.get("RANK", "").isdecimal():
-        return int(os.environ["RANK"])
-    return _rank
+    if _rank is not None:
+        return _rank
+    stated = os.environ.get("RANK", "")
+    return int(stated) if stated.isdecimal() else _index
 
 
 def _write(line: bytes) -> None:

@@ -1,7 +1,8 @@
-"""What a process reports as it exits. sys.excepthook stays the job's own."""
+"""What a process reports as it exits. sys.excepthook stays the job's own; nothing is imported."""
 
 from __future__ import annotations
 
+import os
 import sys
 
 from . import channel, training
@@ -22,7 +23,6 @@ def on_format(*_: object) -> None:
     caller, error = next(callers(1)), sys.exc_info()[1]
     where = caller.f_globals.get("__name__"), caller.f_code.co_name
     if error and where == ("torch.multiprocessing.spawn", "_wrap"):
-        channel.assume_rank(caller.f_locals["i"])
         training.report_counts()
         _send_chain(error)
 
@@ -51,7 +51,8 @@ def _report_failed_rank(error: BaseException) -> None:
         rank, failure = error.get_first_failure()  # type: ignore[attr-defined]
         pid, code = failure.pid, failure.exitcode
     elif type(error).__name__ == "ProcessExitedException":
-        rank, pid, code = (getattr(error, name) for name in ("error_index", "pid", "exit_code"))
+        names = ("error_index", "error_pid" if hasattr(error, "error_pid") else "pid", "exit_code")
+        rank, pid, code = (getattr(error, name) for name in names)
     else:
         return
     ending = {"signal": -code} if code < 0 else {"status": code}
@@ -62,8 +63,6 @@ def _report_failed_rank(error: BaseException) -> None:
 
 
 def _send_error(error: BaseException, chained: bool) -> None:
-    import traceback
-
     kind = type(error)
     name = (
         kind.__qualname__
@@ -71,15 +70,7 @@ def _send_error(error: BaseException, chained: bool) -> None:
         else f"{kind.__module__}.{kind.__qualname__}"
     )
     message = _clip(str(error), _LONGEST_MESSAGE)
-    frames = [
-        {
-            "file": _clip(frame.filename, 300),
-            "line": frame.lineno,
-            "function": frame.name,
-            "code": _clip(frame.line or "", 120),
-        }
-        for frame in traceback.extract_tb(error.__traceback__)
-    ]
+    frames = _frames(error)
     first_line = _clip(message.strip().partition("\n")[0], 400)
     fields = {"kind": name, "message": message, "fate": "uncaught", "chained": chained}
     fields["text"] = f"{name}: {first_line}" if first_line else name
@@ -94,9 +85,35 @@ def _send_error(error: BaseException, chained: bool) -> None:
     channel.send("ErrorRaised", frames=frames, **fields)
 
 
+def _frames(error: BaseException) -> list[dict[str, object]]:
+    places, link = [], error.__traceback__
+    while link:
+        places.append((link.tb_frame.f_code, link.tb_lineno))
+        link = link.tb_next
+    del places[2 * _MOST_FRAMES : -2 * _MOST_FRAMES]  # a recursion
+    return [
+        {
+            "file": _clip(code.co_filename, 300),
+            "line": line,
+            "function": code.co_name,
+            "code": _clip(_source(code.co_filename, line), 120),
+        }
+        for code, line in places
+    ]
+
+
+def _source(path: str, line: int) -> str:
+    try:
+        if os.path.isfile(path):
+            with open(path, "rb") as file:
+                return file.readlines()[line - 1].decode(errors="replace").strip()
+    except (OSError, IndexError, TypeError):
+        pass
+    return ""
+
+
 def _clip(text: str, length: int) -> str:
     """Whole words only: a secret cut in half could not be recognised, and so not masked."""
-    text = text.encode(errors="replace").decode()
     length = length if text.isascii() else length // 4
     if len(text) <= length:
         return text

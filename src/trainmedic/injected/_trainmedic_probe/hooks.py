@@ -8,31 +8,41 @@ from __future__ import annotations
 
 import sys
 
-from . import channel, ending, training, transfers
+from . import calls, channel, ending, training, transfers
 from .calls import guarded
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
+    from types import CodeType
     from typing import Any
 
 
-def _not_compiling() -> bool:
-    return False
+def _is_traced() -> bool:
+    """Dynamo calls a function with the mark below as it traces, and compiles in the answer.
+
+    torch.compiler.is_compiling would do, but it makes dynamo keep frames that it otherwise skips.
+    """
+    return sys._getframe(1).f_globals is not globals()
 
 
-_is_compiling: Callable[[], bool] = _not_compiling
+def _step_is_traced() -> bool:
+    if traced := sys._getframe(1).f_globals is not globals():
+        training.hide_steps()
+    return traced
+
+
+for _function in (_is_traced, _step_is_traced):
+    _function.__dict__["_dynamo_marked_constant"] = True
 
 
 def _unless_traced(action: Callable[..., None], args: tuple[object, ...]) -> None:
-    if not _is_compiling():
+    if not _is_traced():
         guarded(action, *args)
 
 
 def _after_step(optimizer: object, args: object, kwargs: object) -> None:
-    if _is_compiling():
-        training.on_step_compiled()
-    else:
+    if not _step_is_traced():
         guarded(training.on_step, optimizer)
 
 
@@ -48,38 +58,36 @@ def _before(owner: object, name: str, action: Callable[..., None]) -> None:
             error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
             raise
 
-    guarded(_never_compile, hooked, False)
     setattr(owner, name, sys.modules["functools"].wraps(original)(hooked))
 
 
-def _never_compile(function: Callable[..., object], nor_its_callees: bool) -> None:
+def _never_compile(code: CodeType) -> None:
     """After a graph break, dynamo would compile each frame of ours as if it were the job's."""
     dynamo = sys.modules["torch._C"]._dynamo.eval_frame
     if hasattr(dynamo, "set_code_exec_strategy"):
         skip = dynamo._FrameAction.SKIP
-        callees = skip if nor_its_callees else dynamo._FrameAction.DEFAULT
-        dynamo.set_code_exec_strategy(function.__code__, dynamo._FrameExecStrategy(skip, callees))
+        dynamo.set_code_exec_strategy(code, dynamo._FrameExecStrategy(skip, skip))
     else:
-        dynamo.skip_code(function.__code__)
+        dynamo.skip_code(code)
+    for inner in code.co_consts:
+        if isinstance(inner, type(code)):
+            _never_compile(inner)
 
 
 def _hook_torch(module: Any) -> None:
-    global _is_compiling
-    if _is_compiling is _not_compiling:  # torch.compiler has its own from 2.3
-        _is_compiling = getattr(sys.modules["torch._utils"], "is_compiling", _not_compiling)
     channel.send("ProbeAttached", torch=True)
-    # mp.spawn catches a rank's exception, and formats it for the parent.
-    _before(__import__("traceback"), "format_exc", ending.on_format)
     # Threads and exit handlers can take so long that the launcher kills the rank first.
     guarded(lambda: sys.modules["threading"]._register_atexit(ending.report))
-    entries = (_unless_traced, _after_step, transfers.Transfer.__del__, guarded)
-    for function in (*entries, training.on_step, training.on_backward, training.on_scaler_call):
-        _never_compile(function, True)
+    for owner in (sys.modules[__name__], calls, channel, training, transfers, transfers.Transfer):
+        for function in vars(owner).values():
+            if hasattr(function, "__code__"):
+                _never_compile(function.__code__)
 
 
-def _hook_compiler(module: Any) -> None:
-    global _is_compiling
-    _is_compiling = module.is_compiling
+def _hook_spawn(module: Any) -> None:
+    # It catches a rank's exception, and formats it for the parent.
+    _before(__import__("traceback"), "format_exc", ending.on_format)
+    _before(module, "_prctl_pr_set_pdeathsig", channel.on_spawned)
 
 
 def _hook_optimizer(module: Any) -> None:
@@ -102,8 +110,8 @@ class Watcher:
                 module, "_tensor_or_tensors_to_tuple", training.on_backward
             ),
             "torch.optim.optimizer": _hook_optimizer,
+            "torch.multiprocessing.spawn": _hook_spawn,
             "torch.optim": _hook_torch,
-            "torch.compiler": _hook_compiler,
         }
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> None:

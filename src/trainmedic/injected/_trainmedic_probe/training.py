@@ -1,8 +1,8 @@
 """Counts backward passes and steps, and notices when an optimizer is restored.
 
-Limits: steps inside a compiled optimizer, and steps on torch 1.x, are not counted, though their
-backward passes are. A step that a fused optimizer skips on a GPU counts as taken, because finding
-out would make the GPU wait.
+Limits: on torch 1.x only backward passes are counted. Skipped steps are not counted once an
+optimizer has been compiled. A step that a fused optimizer skips on a GPU counts as taken, because
+finding out would make the GPU wait.
 """
 
 from __future__ import annotations
@@ -51,7 +51,7 @@ def report_counts() -> None:
             "StepsCounted",
             text=text
             if counts.steps or counts.skipped
-            else f"{counts.backwards:,} backward passes",
+            else f"backward passes: {counts.backwards:,}",
             time=counts.counted_at,
             steps=counts.steps,
             skipped=counts.skipped,
@@ -88,14 +88,10 @@ def on_step(optimizer: Any) -> None:
     _counted(at_once=counts.steps <= 2)
 
 
-def on_step_compiled() -> bool:
+def hide_steps() -> None:
+    """Once a step has been compiled, one that goes unseen may not have been skipped."""
     global _steps_are_hidden
     _steps_are_hidden = True
-    return True
-
-
-# Dynamo calls a function so marked once, as it traces, and leaves it out of the compiled code.
-on_step_compiled._dynamo_marked_constant = True  # type: ignore[attr-defined]
 
 
 def on_scaler_call(scaler: object, caller: str = "") -> None:

@@ -45,6 +45,6 @@ def on_open(opener: object, *_: object) -> None:
         return
     _reported_at = time.time()
     training.report_counts()
-    path = path.encode(errors="replace").decode()[-1000:]
+    path = path[-1000:]
     channel.send("PhaseBegan", phase=phase, path=path, size=size, text=f"torch.{phase}({path!r})")
     opener.__dict__["_trainmedic"] = Transfer(phase)
