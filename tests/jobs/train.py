@@ -5,7 +5,6 @@ import ctypes
 import os
 import signal
 import sys
-import time
 
 import torch
 import torch.distributed as dist
@@ -20,18 +19,13 @@ def misbehave(fault):
         os.kill(os.getpid(), signal.SIGKILL)
     if fault == "exit":
         sys.exit(3)
-    if fault == "sleep":
-        print("asleep", flush=True)
-        time.sleep(60)
-    if fault == "hoard":
-        hoard = []
-        while True:
-            hoard.append(torch.ones(1 << 22))
 
 
 def train(rank, args):
     if args.spawn:
-        dist.init_process_group("gloo", f"file://{args.store}", rank=rank, world_size=args.spawn)
+        dist.init_process_group(
+            "gloo", f"file://{os.getcwd()}/store", rank=rank, world_size=args.spawn
+        )
     elif "RANK" in os.environ:
         dist.init_process_group("gloo")
     torch.manual_seed(0)
@@ -69,17 +63,19 @@ def train(rank, args):
             {"model": model.state_dict(), "optimizer": optimizer.state_dict(), "step": step},
             args.save,
         )
+    if args.restore_best:
+        optimizer.load_state_dict(torch.load(args.save)["optimizer"])
     if dist.is_initialized():
         dist.destroy_process_group()
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser()
-    for name in ("fault", "save", "resume", "store"):
+    for name in ("fault", "save", "resume"):
         parser.add_argument(f"--{name}")
     for name, default in {"steps": 10, "at": 5, "rank": 0, "width": 4, "spawn": 0}.items():
         parser.add_argument(f"--{name}", type=int, default=default)
-    for name in ("silent", "evaluate", "scaler", "fused"):
+    for name in ("silent", "evaluate", "scaler", "fused", "restore-best"):
         parser.add_argument(f"--{name}", action="store_true")
     args = parser.parse_args()
     if args.spawn:

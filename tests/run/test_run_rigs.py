@@ -1,0 +1,92 @@
+"""Real kills by a real kernel, and a real Slurm."""
+
+import base64
+import gzip
+import os
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+import pytest
+from harness import PYTHON, RIGS, call, explain, python, watched
+
+pytestmark = pytest.mark.rig
+
+KILLED, SPARED = ("host-oom", "certain"), ("external-signal", "likely")
+# A scene runs unprivileged, unless its name ends in -root.
+GUESTS = {
+    "v2": {
+        "cgroup-root": KILLED,
+        "cgroup": KILLED,
+        "machine-root": KILLED,
+        "machine": KILLED,
+        "entered": KILLED,
+        "group": ("host-oom", "likely"),
+        "neighbour-root": SPARED,
+        "neighbour": SPARED,
+        "stranger": SPARED,
+    },
+    "v1": {"cgroup": KILLED, "machine": KILLED, "entered": KILLED, "neighbour": SPARED},
+}
+
+
+def require(*programs):
+    if missing := [name for name in programs if not shutil.which(name)]:
+        pytest.skip(f"needs {', '.join(missing)}")
+
+
+def play(version, scenes):
+    """Each scene's report, from its record alone."""
+    require("qemu-system-x86_64", "busybox", "cpio", "apt-get", "setpriv")
+    Path("script").write_text(
+        shlex.join(["timeout", "400", str(RIGS / "oom-kills"), PYTHON, *scenes])
+    )
+    done = call([RIGS / "in-guest", "script", version], timeout=660, text=True)
+    print(re.sub(r"(?m)^record .*", "", done.stdout), done.stderr)
+    for scene, record in re.findall(r"(?m)^record (\S+) (\S+)$", done.stdout):
+        Path(scene).mkdir()
+        Path(scene, "events.jsonl").write_bytes(gzip.decompress(base64.b64decode(record)))
+    return {scene: explain(scene) for scene in scenes}
+
+
+@pytest.mark.parametrize("version", GUESTS)
+def test_the_kernels_kills_are_told_from_others(version):
+    reports = play(version, GUESTS[version])
+    verdicts = {scene: (one["cause"], one["confidence"]) for scene, one in reports.items()}
+    assert verdicts == GUESTS[version]
+    for scene, report in reports.items():
+        assert report["warnings"] == []
+        if report["cause"] == "host-oom":
+            assert ("the machine" in report["summary"]) == scene.startswith("machine")
+            assert "hog.py (pid" in report["evidence"][-1]["text"]
+
+
+def test_a_rank_that_is_killed_while_it_loads():
+    report = play("v2", ["load"])["load"]
+    assert (report["cause"], report["confidence"]) == KILLED
+    assert (report["ranks"], report["phase"]) == ([1], "load")
+    assert "torch.load('last.pt')" in str(report["evidence"])
+    assert "rank 1 (pid" in report["evidence"][-1]["text"]
+    assert "mmap=True" in report["fixes"][0]["text"]
+
+
+def test_scancel(loopback):
+    require("slurmctld", "slurmd", "munged", "sbatch")
+    if os.geteuid():
+        pytest.skip("needs root")
+    job = shlex.join(watched(python("import time; print('step 1 loss 2.5'); time.sleep(99)")))
+    script = f"""
+        id=$(sbatch --parsable -o slurm.out --wrap {shlex.quote(f"exec {job}")})
+        until grep -qs 'step 1' slurm.out; do sleep 0.1; done
+        scancel $id
+        while [ "$(squeue -h)" ]; do sleep 0.1; done
+    """
+    # munged wants its folder's parents to be open to all.
+    done = call(
+        [RIGS / "with-slurm", "timeout", "90", "sh", "-c", script],
+        env={**os.environ, "TMPDIR": "/tmp"},
+    )
+    assert done.returncode == 0, done.stderr
+    assert explain("run")["cause"] == explain("slurm.out")["cause"] == "external-signal"
+    assert "cancelled" in explain("slurm.out")["summary"]
