@@ -153,7 +153,7 @@ def is_running(path: str) -> bool:
 def read_record(path: str) -> Iterator[ev.Event]:
     file, running = _folder(path) / FILE, is_running(path)
     decoder = msgspec.json.Decoder(ev.AnyEvent)
-    last, damaged = ev.Event(), 0
+    last, time, damaged = ev.Event(), None, 0
     with open(file, "rb") as opened:
         _check_header(file, opened.readline(256))
         yield ev.SourceBegan()
@@ -163,12 +163,13 @@ def read_record(path: str) -> Iterator[ev.Event]:
             except (msgspec.DecodeError, UnicodeDecodeError):
                 damaged += line.endswith(b"\n")
                 continue
+            time = last.time or time
             yield last
     if damaged:
         yield ev.Noticed(text=f"{damaged} damaged line(s) of {file} could not be read.")
     if not running and not isinstance(last, ev.JobEnded):
         yield ev.JobEnded(
-            source="record", text="the record ends here, before the job did", time=last.time
+            source="record", text="the record ends here, before the job did", time=time
         )
 
 

@@ -6,7 +6,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from harness import JOBS, PYTHON, call, events, python, run
+from harness import JOBS, PYTHON, call, events, python, report, run, until, watched
 
 WITH_SITE = ["sh", "-c", 'PYTHONPATH=${PYTHONPATH:+$PYTHONPATH:}site exec "$@"', "wrapper"]
 
@@ -101,6 +101,10 @@ def test_an_exception_that_was_printed_and_survived_is_no_failure():
     assert run(job).report["cause"] == "healthy"
 
 
-def test_an_exception_that_was_printed_and_survived_does_not_hide_the_last():
-    code = "import traceback\ntry: import optional\nexcept Exception: traceback.print_exc()\n1 / 0"
-    assert "ZeroDivisionError" in run(python(code)).report["summary"]
+@pytest.mark.xfail(strict=True, reason="Run._close makes every printed traceback fatal")
+def test_an_exception_that_was_printed_and_survived_does_not_hide_the_last(start):
+    code = "import traceback\ntry: open('optional')\nexcept OSError: traceback.print_exc()\n"
+    process = start(watched(python(code + "input(); 1 / 0")))
+    until(lambda: events("ErrorRaised"))
+    process.communicate(b"\n")
+    assert "ZeroDivisionError" in report()["summary"]

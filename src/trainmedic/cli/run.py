@@ -1,6 +1,7 @@
 """Run a command unchanged, watch it, and say why it ended."""
 
 import argparse
+import gc
 import shlex
 import signal
 import sys
@@ -38,6 +39,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def execute(options: argparse.Namespace) -> int:
     command = options.command[1:] if options.command[:1] == ["--"] else options.command
     outcome = watch(command, options, options.run_dir, None if options.quiet else sys.stderr)
+    gc.freeze()  # spares the exit a last collection, which takes 20 ms
     if outcome.signal == signal.SIGINT:
         from ..supervise import interrupt_calling_shell
 

@@ -22,10 +22,10 @@ class Pace:
         self._next = min(self._next, time.monotonic() + seconds)
 
     @contextmanager
-    def doing(self, urgent: bool = False) -> Iterator[None]:
+    def doing(self) -> Iterator[None]:
         start = time.thread_time()
         try:
             yield
         finally:
-            rest = (time.thread_time() - start) / self._share / (10 if urgent else 1)
+            rest = (time.thread_time() - start) / self._share
             self._next = time.monotonic() + min(max(rest, self._shortest), self._longest)

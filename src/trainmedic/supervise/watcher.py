@@ -95,8 +95,10 @@ class Watcher:
             if sharing.due:
                 with self._guard(), sharing.doing():
                     self._tree.measure_sharing()
-            with self._guard(), sampling.doing(urgent=self._memory.tight):
+            with self._guard(), sampling.doing():
                 self._journal.add(self._memory.sample(self._tree))
+            if self._memory.tight:
+                sampling.bring_forward(max(0.05, sampling.wait / 10))
         with self._guard():
             self._journal.add(self._memory.sample(self._tree, final=True))
 

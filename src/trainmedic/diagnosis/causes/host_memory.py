@@ -59,7 +59,7 @@ def _review(finding: Finding, run: Run) -> Finding | None:
                 deaths[0].phase,
                 deaths[0].context,
             )
-    if not (run.supervised and _was_killed(finding)):
+    if finding.silent or not (run.supervised and _was_killed(finding)):
         return finding
     if _own_kill(run):
         return None  # _detect has the better evidence
