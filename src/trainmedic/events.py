@@ -119,6 +119,7 @@ class StepFinished(Event):
     loss: float | None = None  # finite, since JSON has no NaN
     nonfinite: bool = False
     norm: Literal["finite", "nonfinite"] | None = None
+    loss_scale: float | None = None
     bar: str | None = None  # the label, if the count is a progress bar's
 
 
@@ -184,6 +185,10 @@ class LineRepeated(Event, kw_only=True):
 
     times: int
     seconds: float | None = None
+
+
+class EndsBadly(Event):
+    """Near its end, after the last step, the log has this line that reads like a failure."""
 
 
 class JobStarted(Event, kw_only=True):
@@ -263,7 +268,7 @@ AnyEvent = (
     | RanksHeard
     | JobStarted
     | ProbeAttached
-    | SignalSent | LineRepeated
+    | SignalSent | EndsBadly | LineRepeated
     | MemorySampled
     | GpuMemoryPeaked
     | OomKillCounted

@@ -101,7 +101,6 @@ def test_an_exception_that_was_printed_and_survived_is_no_failure():
     assert run(job).report["cause"] == "healthy"
 
 
-@pytest.mark.xfail(strict=True, reason="Run._close makes every printed traceback fatal")
 def test_an_exception_that_was_printed_and_survived_does_not_hide_the_last(start):
     code = "import traceback\ntry: open('optional')\nexcept OSError: traceback.print_exc()\n"
     process = start(watched(python(code + "input(); 1 / 0")))

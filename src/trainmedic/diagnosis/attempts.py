@@ -74,7 +74,7 @@ def _starts_run(event: ev.Event, finding: Finding | None, run: Run) -> bool:
             loads_to_test = run.finished and event.pid is None
             return run.failed or (event.stated and run.advances > 1 and not loads_to_test)
         case ev.CheckpointMissing():
-            return run.advances > 1 and not run.finished and run.saved is not None
+            return run.failed or (run.advances > 1 and not run.finished)
         case ev.StepFinished() if run.failed or run.finished:
             return _counts_anew(event, run)
         case ev.ErrorRaised(fate="uncaught", chained=False) if finding and run.failed:
@@ -95,6 +95,7 @@ def _dies_again(error: ev.ErrorRaised, finding: Finding, run: Run) -> bool:
     """A process dies once, so its second uncaught error belongs to another run."""
     if (
         run.probed
+        or "RayTaskError" in error.kind  # it only relays a worker's
         or not error.frames
         or (error.rank is not None and error.rank not in run.ranks_seen)
     ):

@@ -11,7 +11,7 @@ from .run import Run
 _UNITED = ("ranks_seen", "ranks_waiting", "last_words", "ended_by_launcher", "failed", "closed")
 _FIRST_KNOWN = (
     "phase_event", "loaded", "saved", "evaluated", "resumed", "missing", "finished", "heard",
-    "first_failure", "signal", "end",
+    "first_failure", "signal", "end", "alarm",
 )  # fmt: skip
 
 

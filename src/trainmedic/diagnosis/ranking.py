@@ -48,7 +48,10 @@ def survived(finding: Finding, run: Run) -> bool:
         ):
             return (went_on and bool(run.finished)) or (finding.outlived and steps_since > 0)
         return went_on
-    if went_on or (finding.outlived and not run.failed):
+    # A traceback that stops short of the entry point was caught, so one more step settles it.
+    was_caught = finding.error is not None and finding.error.fate == "caught" and not run.failed
+    stepped = steps_since and run.progress.last is run.progress.last_counted  # not a bar closing
+    if went_on or (was_caught and stepped) or (finding.outlived and not run.failed):
         return True
     if run.running or (
         returned_zero and (finding.doubtful or not (finding.error and finding.error.kind))

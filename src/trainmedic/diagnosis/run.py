@@ -47,6 +47,7 @@ class Run:
         # Whether a first line has come again with no step since. False once that proved routine.
         self.reopened: bool | None = None
         self.saves = 0
+        self.alarm: ev.EndsBadly | None = None
         self.repeated: ev.LineRepeated | None = None
         self.counts: dict[int | None, Seen[ev.StepsCounted]] = {}  # by process
         self.counted_advances = 0
@@ -139,6 +140,8 @@ class Run:
                 self._hear(event)
             case ev.Launched(sign="repeat") if self.advances and self.reopened is None:
                 self.reopened = True
+            case ev.EndsBadly():
+                self.alarm = event
             case ev.LineRepeated():
                 self.repeated = event
             case ev.MemorySampled():
@@ -192,12 +195,15 @@ class Run:
                 known.ranks.clear()  # torchrun gives a local rank first, then the global one
             if _detail(finding.event) > _detail(known.event):
                 known.event, known.match, known.phase = finding.event, finding.match, finding.phase
+                known.outlived = False
             known.ranks |= finding.ranks
             known.fatal |= finding.fatal
             known.likely &= finding.likely
             known.signs_of_life, known.saves = self.signs_of_life, self.saves
             return known
-        finding.outlived = self.findings.pop(finding.key, None) is not None
+        # A bare line may be only the warning that comes before the error itself.
+        earlier = self.findings.pop(finding.key, None)
+        finding.outlived = earlier is not None and _detail(earlier.event) >= _detail(finding.event)
         if len(self.findings) >= _MOST_FINDINGS:
             del self.findings[min(reversed(self.findings.values()), key=_worth).key]
         self.findings[finding.key] = finding
@@ -214,9 +220,10 @@ class Run:
     def _close(self, rank: int | None) -> None:
         """A process is reported dead, so the traceback that it printed last was its end."""
         self.closed = True
-        for finding in self.findings.values():
-            error = finding.error
-            its_own = error and error.kind and (error.fate == "uncaught" or rank in finding.ranks)
+        if any(finding.error and finding.error.pid for finding in self.findings.values()):
+            return  # the probe has said which error that was
+        for finding in self._last_exception.values():
+            its_own = (finding.error and finding.error.fate == "uncaught") or rank in finding.ranks
             if its_own and not finding.fatal and finding.advances == self.advances:
                 finding.fatal, finding.likely = True, bool(finding.sign and finding.sign.likely)
 
@@ -351,6 +358,7 @@ class History:
 
     def __init__(self) -> None:
         self.interrupted_at: ev.StepFinished | None = None  # by a scheduler
+        self.left_at: ev.StepFinished | None = None  # for any other reason
         self.last_save: ev.PhaseBegan | ev.PhaseEnded | None = None
         self.resumes_at_one_step: list[ev.Resumed] = []
         self.most_advances = 0  # that one of those runs made
@@ -362,8 +370,8 @@ class History:
         if not run.finished and ("preempted" in causes or ("time-limit" in causes and run.saved)):
             following.interrupted_at = run.progress.last
             following.last_save = run.saved
-        elif run.saved and not run.finished:
-            following.last_save = run.saved
+        elif run.advances and not run.finished:
+            following.last_save, following.left_at = run.saved, run.progress.last
         elif not run.alive and not run.resumed:
             following.interrupted_at, following.last_save = self.interrupted_at, self.last_save
         following.resumes_at_one_step = self.resumes_at_one_step

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from ..events import SIGNALS, Event, Fact, ProcessEnded
+from ..events import SIGNALS, CheckpointMissing, Event, Fact, ProcessEnded, Resumed
 from .options import Knob
 
 INT = r"\d[\d,]{0,18}"
@@ -59,7 +59,12 @@ class Line:
         self.pattern, self.event, self._fields = pattern, event, fields
         self._after = after
         self.in_traceback = in_traceback or event is ProcessEnded
-        self.key = (event, fields.get("name"), fields.get("value"))
+        # "No checkpoint to resume from" is no resume, so those two count as one kind.
+        self.key = (
+            Resumed if event is CheckpointMissing else event,
+            fields.get("name"),
+            fields.get("value"),
+        )
 
     def read(self, match: re.Match[str], before: Iterable[str]) -> Event | None:
         context = re.search(self._after, "\n".join(before) if self._after else "")

@@ -31,6 +31,10 @@ _MAGNITUDE = r"\d[\d,]{0,18}(?:\.\d+)?(?: ?(?:[KMB]\b|[mb]illion))?"
 _ABOUT_A_STEP = r"(?:step|batch|updat|iter|optimi[sz]er|sample)"
 
 GENERIC_LINES = [
+    Line(
+        r"(?i)\bcheckpoint \W?(?P<path>[^\s'\"]{1,300})\W? (?:was )?(?:not found|does not exist)",
+        CheckpointMissing,
+    ),
     # A language model's prompts and samples may quote anything.
     Line(
         r"(?i)^\W{0,3}(?:sample|prompt|generated(?: text)?|completion|user|assistant)(?: \d+)?: ",
@@ -49,7 +53,8 @@ GENERIC_LINES = [
         expected=True,
     ),
     Line(
-        rf"(?i)\bno (?:existing |valid |saved |previous |prior )?(?:checkpoints?|ckpt|snapshot)"
+        r"(?i)\bno (?:existing |valid |saved |previous |prior |latest )?(?:resume )?"
+        r"(?:checkpoints?|ckpt|snapshot)"
         rf"(?: files?)?(?: was| were)? (?:found|available|to resume|exists?|detected){_FILE}",
         CheckpointMissing,
     ),
@@ -113,7 +118,7 @@ GENERIC_LINES = [
         rf"(?i)\b{_STATE} (?:is |was |successfully )?saved{_STEP}{_FILE}", PhaseEnded, phase="save"
     ),
     Line(
-        rf"(?i)(?<!finished )\bsaving\b(?=.{{0,60}}{_STATE}|(?: to)? \S+\.(?:pth?"
+        rf"(?i)(?<!finished )(?<!/)\bsaving\b(?=.{{0,60}}{_STATE}|(?: to)? \S+\.(?:pth?"
         rf"|ckpt)){_STEP}{_FILE}",
         PhaseBegan,
         phase="save",
@@ -143,7 +148,8 @@ GENERIC_LINES = [
         reason="overflow",
     ),
     Line(
-        r"(?i)\b(?:nan|inf|non-?finite|infinite)\b.{0,80}\bskip(?:ping|ped)?\b(?![\w ]*[:=])",
+        r"(?i)\b(?:nan|inf|non-?finite|infinite)\b.{0,80}\b(?:skip(?:ping|ped)?|not updat\w+)\b"
+        r"(?![\w ]*[:=])",
         StepSkipped,
         reason="nonfinite",
     ),

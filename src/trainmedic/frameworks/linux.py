@@ -29,6 +29,10 @@ FRAMEWORK = Framework(
             r"(?P<signal>killed|segmentation fault|abort|bus error|terminated)\b",
             ProcessEnded,
         ),
+        Line(r"\] Signal: \w[\w ]{1,30} \((?P<signal>\d{1,2})\)$", ProcessEnded),
+        Line(
+            r"MPI_ABORT was invoked on rank (?P<rank>\d{1,6})", ProcessEnded, status=1, first=True
+        ),
         Line(r"Command terminated by signal (?P<signal>\d{1,2})\b", ProcessEnded),
         Line(
             r"\[(?P<pid>\d{1,9})\]:? (?:segfault at |general protection)", ProcessEnded, signal=11

@@ -31,6 +31,7 @@ from .tail import Tail
 BLOCK = 1 << 20
 _OPENING_LINES = 3
 _DIGITS = re.compile(r"\d+")
+_COMMENT = re.compile(r"# [a-z]")
 _WATCHED, _OPTION = "watched", "option"
 
 
@@ -91,6 +92,7 @@ class LogReader:
     def _errors(self, complete: bool) -> Iterator[Event]:
         for error in self._tracebacks.take(complete):
             error.source = self._source
+            self._tail.explained_to = (error.line or 0) + error.message.count("\n")
             yield error
 
     def _end_tail(self) -> Iterator[Event]:
@@ -100,6 +102,8 @@ class LogReader:
 
     def _read_line(self, number: int, line: str) -> Iterator[Event]:
         body, rank, task, speaker = split_prefix(line)
+        if _COMMENT.match(body):  # LSF, and `set -v`, echo the job's script
+            return
         if rank is None:
             rank = task if task is not None and self._tasks_are_ranks else self._rank
         if self._tracebacks.feed(body, speaker, number, rank):
@@ -136,6 +140,8 @@ class LogReader:
             self._tail = Tail()
         elif isinstance(event, StepFinished) or getattr(event, "phase", None) in ("eval", "save"):
             self._tail.moved()
+        elif isinstance(event, ErrorRaised):
+            self._tail.explained_to = event.line or 0
         elif isinstance(event, Fact) and event.value in ("torchrun", "accelerate"):
             self._tasks_are_ranks = False
         yield event

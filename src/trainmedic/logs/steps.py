@@ -26,6 +26,7 @@ _OF_EVALUATION = re.compile(r"(?<![a-z])(?:val|valid|validat\w+|eval\w*|test\w*|
 _OF_TRAINING = re.compile(r"train|\blr\b|learning.rate")
 _MAIN_LOSS = re.compile(r"(?:^|\W|(?:train|training|total|lm|avg|mean|batch|step)[_/])$")
 _NORM = re.compile(rf"(?:grad[ _]?norm|gnorm|\bnorm){_VALUE}")
+_SCALE = re.compile(rf"(?:loss|grad)[ _]scale{_VALUE}")
 _STEPS = [
     re.compile(rf"""(?:{name})['"]?(?: *[:=#] *| *)['"\[(]? *{_COUNT}""")
     for name in (
@@ -46,7 +47,8 @@ _BAR = re.compile(
 )
 _PACE = re.compile(
     r"\blr\b|learning.rate|time|\beta\b|/s|per.?sec|\bacc|reward|\bms\b|\bppl"
-    r"|train.{0,12}\b(?:step \d|batch \d+/)|step=\d.{0,20}epoch=\d|(?:^|: )epoch \d+(?:/\d+)?$"
+    r"|train.{0,12}\b(?:step \d|batch \d+/|epoch: \d)|step=\d.{0,20}epoch=\d"
+    r"|(?:^|: )epoch \d+(?:/\d+)?$|\d iter, "
 )
 # Ultralytics and YOLOv5 print a table's row: epoch, GPU memory, then the losses.
 _TABLE_ROW = re.compile(rf" *(\d{{1,9}})/(\d{{1,9}}) +[\d.]+g +({_NUMBER}) ")
@@ -102,6 +104,8 @@ def parse_step(body: str) -> StepFinished | PhaseBegan | None:
     if norm := _NORM.search(text):
         finite: Literal["finite"] | None = "finite" if math.isfinite(float(norm[1])) else None
         event.norm = finite or "nonfinite"
+    if "scale" in text and (scale := _SCALE.search(text)) and math.isfinite(float(scale[1])):
+        event.loss_scale = float(scale[1])
     return _with_loss(event, training_loss)
 
 

@@ -1,10 +1,10 @@
-"""What the last lines of a log show by repeating: ranks that arrived, or a loop that only fails."""
+"""What the last lines of a log show: the ranks that arrived, an alarm, or a failing loop."""
 
 import re
 from collections import Counter, deque
 from typing import NamedTuple
 
-from ..events import Event, LineRepeated, RanksHeard
+from ..events import EndsBadly, Event, LineRepeated, RanksHeard
 from .prefixes import is_warning, timestamp
 
 _DIGITS = re.compile(r"\d+")
@@ -13,7 +13,12 @@ _FAILING = re.compile(r"(?i)\berr(?:or|no)\b|\bfailed\b")
 _NAMED = r"(?i)(?<![a-z_])(?:global_)?(?:rank|process|worker)\W{1,3}"
 _RANK = re.compile(rf"{_NAMED}(\d{{1,5}})\b")
 _WORLD = re.compile(rf"{_NAMED}\d+(?:/| of )(\d{{1,5}})|\bworld\W{{1,3}}(\d{{1,5}})")
-_REMEMBERED = 400
+_ALARM = re.compile(
+    r"\b(?:ERROR|FATAL|CRITICAL|FAILED|NCCL WARN|MPI_ABORT)\b|Traceback \(most|^\s*raise \w"
+    r"|(?i:\berror: |\bfatal\b|\baborting\b|\bkilled\b|segmentation fault|\btimed out\b"
+    r"|limit exceeded)"
+)
+_REMEMBERED, _NEAR_THE_END = 400, 12
 _LINES_A_CYCLE, _LEAST_CYCLES = 4, 10
 
 
@@ -36,6 +41,7 @@ class Tail:
     def __init__(self) -> None:
         self._lines: deque[_Line] = deque(maxlen=_REMEMBERED)
         self._working = False
+        self.explained_to = 0  # the last line of the last error that was recognised
 
     def hear(self, number: int, body: str, rank: int | None) -> None:
         self._lines.append(_Line(number, body, rank))
@@ -50,7 +56,7 @@ class Tail:
         if not self._lines:
             return None
         if self._working:
-            return self._loop()
+            return self._loop() or self._alarm()
         last = self._lines[-1]
         if only_rank is not None:
             return RanksHeard(heard=1, ranks=[only_rank], line=last.number, text=last.body)
@@ -73,6 +79,16 @@ class Tail:
             line=last.number,
             text=last.body,
         )
+
+    def _alarm(self) -> EndsBadly | None:
+        for line in list(self._lines)[-_NEAR_THE_END:]:
+            if (
+                line.number > self.explained_to
+                and _ALARM.search(line.body, 0, 300)
+                and not is_warning(line.body)
+            ):
+                return EndsBadly(line=line.number, text=line.body)
+        return None
 
     def _loop(self) -> LineRepeated | None:
         cycle: dict[tuple[str, int | None], list[_Line]] = {}

@@ -257,7 +257,8 @@ CAUSES = [
                 "Install gcc and g++, or set CC and CXX.",
             ),
             Sign(
-                r"Error building extension|ninja: build stopped|Unable to JIT load the"
+                r"Error building extension|Error compiling objects for extension"
+                r"|ninja: build stopped|Unable to JIT load the"
                 r"|CppCompileError|nvcc fatal"
             ),
             Sign(

@@ -102,6 +102,7 @@ GPU_SETUP = Cause(
             "the checkpoint was saved on a GPU that this process cannot see.",
             'Pass map_location="cpu" to torch.load, and check that the job has the GPUs that you '
             "expect.",
+            often_handled=True,
         ),
         Sign(
             r"driver on your system is too old|driver version is insufficient"

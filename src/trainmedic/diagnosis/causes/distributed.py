@@ -201,7 +201,7 @@ COLLECTIVE_MISMATCH = Cause(
         no_help="A longer timeout: these ranks will never agree.",
     ),
     signs=[
-        Sign(r"Detected mismatch between collectives on ranks"),
+        Sign(r"Detected mismatch between collectives on ranks|Mismatched collective detected"),
         Sign(
             r"DDP expects same model across all ranks, but "
             r"(?P<how>.{1,120}?params, while.{1,60}?params)",
@@ -342,8 +342,8 @@ CAUSES = [
                 weight=Weight.DEATH,
             ),
             Sign(
-                r"Call to ibv_\w+ failed",
-                "NCCL could not set up InfiniBand.",
+                r"Call to ibv_\w+ failed|ERROR ibv_\w+\(.{0,120} failed",
+                "InfiniBand could not be set up.",
                 "Allow locked memory (ulimit -l unlimited), or try without it: NCCL_IB_DISABLE=1.",
             ),
             Sign(

@@ -320,7 +320,7 @@ def _advise_by_phase(
     settings, start = run.settings, run.usage.training_began_at
     if asked := re.search(r"allocate (\d+ bytes|[\d.]+ [KMGT]iB)", finding.message):
         advice.explanation += f"One allocation of {format_size(parse_size(asked[1]) or 0)} failed. "
-    if finding.phase == "save":
+    if finding.phase in ("save", "exit"):
         advice.explanation += "A full checkpoint is gathered in host RAM before it is written."
         advice.fixes.append(
             settings.fix(
@@ -387,7 +387,7 @@ HOST_OOM = Cause(
     _advise,
     signs=[
         Sign(_KILLED, weight=Weight.DEATH, likely=True),
-        Sign(r"DefaultCPUAllocator: (?:can't allocate|not enough) memory"),
+        Sign(r"DefaultCPUAllocator: (?:can't allocate|not enough) memory|Torch: not enough memory"),
         Sign(r"\[Errno 12\] Cannot allocate memory|Cannot allocate memory \((?:os error )?12\)"),
         Sign(r"^(?:numpy[\w.]*\._Array|pyarrow\.lib\.Arrow)?MemoryError\b"),
         Sign(

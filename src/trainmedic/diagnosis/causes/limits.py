@@ -109,7 +109,7 @@ CAUSES = [
     Cause(
         "fd-limit",
         _advise_on_descriptors,
-        signs=[Sign("Too many open files"), Sign(r"received 0 items of ancdata")],
+        signs=[Sign("Too many open files"), Sign(r"received (?:0|%d) items of ancdata")],
     ),
     Cause(
         "shm-exhausted",

@@ -1,6 +1,6 @@
 """Nothing failed, or something did and the evidence does not say why."""
 
-from ...events import Event, JobEnded, ProcessEnded
+from ...events import EndsBadly, Event, JobEnded, ProcessEnded
 from ...report import Fix
 from ..cause import Advice, Cause, Finding, Sign, Weight
 from ..run import Run
@@ -21,6 +21,8 @@ def no_failure(run: Run) -> Finding:
     last = run.end or run.phase_event or Event()
     if not (run.alive or run.end or run.running):
         return Finding(UNKNOWN, last, run.order, likely=True, phase=run.phase)
+    if run.alarm and not (run.finished or progress.reached_total or run.supervised):
+        return Finding(UNKNOWN, run.alarm, run.order, likely=True, phase=run.phase)
     before = [event for event in proof if event and event is not last]
     return Finding(
         HEALTHY,
@@ -72,6 +74,11 @@ def _advise_on_unknown(finding: Finding, run: Run) -> Advice:
                 )
             ],
             confirm=confirm,
+        )
+    if isinstance(event, EndsBadly):
+        return Advice(
+            "the log ends on a line that reads like a failure, which trainmedic does not know.",
+            fixes=[Fix("Read the lines around it, and the job's standard error."), Fix(_WATCH)],
         )
     if not run.findings:
         return Advice(
@@ -142,9 +149,11 @@ UNKNOWN = Cause(
             r"|CUDA error: driver shutting down"
         ),
         _echo(
-            r"^(?:EOFError|ConnectionResetError|ConnectionRefusedError|FileNotFoundError"
+            r"^(?:_pickle\.UnpicklingError|EOFError|ConnectionResetError|ConnectionRefusedError"
+            r"|FileNotFoundError"
             r"|_?queue\.Empty)",
-            within=r"multiprocessing[/\\](?:connection|reduction|queues|resource_sharer)"
+            within=r"multiprocessing[/\\](?:connection|reduction|queues|resource_sharer"
+            r"|spawn\.py _main .*$)"
             r"|queue\.py get",
         ),
         _echo(

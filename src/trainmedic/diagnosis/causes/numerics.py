@@ -117,6 +117,22 @@ def _advise_on_nonfinite(finding: Finding, run: Run) -> Advice:
 
 
 def _detect_collapse(run: Run) -> Finding | None:
+    return _of_overflows(run) or _of_step_lines(run)
+
+
+def _of_step_lines(run: Run) -> Finding | None:
+    """torch's GradScaler skips in silence, and only the scale on the step lines shows it."""
+    progress, last = run.progress, run.progress.last_counted
+    if not last or last.loss_scale is None or progress.nonfinite.first:
+        return None
+    # bf16 runs print a scale of 1 too, so there it takes a norm that stays NaN and no loss at all.
+    at_the_floor = last.loss_scale <= 1 and last.loss is None and progress.bad_norm.exceeds(3)
+    if not (at_the_floor or (last.loss_scale <= _HOPELESS_SCALE and last.norm != "finite")):
+        return None
+    return Finding(LOSS_SCALE_COLLAPSE, last, run.order, likely=True, phase="train")
+
+
+def _of_overflows(run: Run) -> Finding | None:
     progress, overflows = run.progress, run.progress.overflows
     if not (overflows.first and overflows.last) or progress.steps_since_skip > 3:
         return None
@@ -200,7 +216,12 @@ LOSS_SCALE_COLLAPSE = Cause(
     _advise_on_collapse,
     phase="train",
     signs=[
-        Sign(r"Minimum loss scale reached|loss scale already at minimum", weight=Weight.DECISIVE)
+        Sign(r"decreased lg_loss_scale to -\d\d"),
+        Sign(
+            r"Minimum loss scale reached|loss scale already at minimum"
+            r"|(?:grad|loss)_scale is too small",
+            weight=Weight.DECISIVE,
+        ),
     ],
     detect=_detect_collapse,
 )

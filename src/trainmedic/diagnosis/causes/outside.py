@@ -179,6 +179,7 @@ CAUSES = [
     Cause(
         "time-limit",
         _advise_on_time_limit,
+        signs=[Sign("MaxRuntimeExceeded")],
         signals={SIGNALS["SIGXCPU"]: Weight.CAUSE},
         stops={"time-limit": Weight.CAUSE},
         retryable=True,

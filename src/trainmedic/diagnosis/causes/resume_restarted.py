@@ -74,10 +74,17 @@ def _was_expected(missing: Seen[CheckpointMissing], run: Run) -> bool:
     folder, name = posixpath.split(missing.event.path or "")
     option, saved = run.settings.options.get("resume"), run.history.last_save
     named = option is not None and option.name.startswith("--") and "/" in option.value
-    saved_there = saved and (
-        run.history.interrupted_at or (folder and (saved.path or "").startswith(f"{folder}/"))
+    saved_there = saved and folder and (saved.path or "").startswith(f"{folder}/")
+    lost_progress = run.history.interrupted_at or (
+        run.history.left_at and run.settings.on("resume")
     )
-    return bool(missing.event.expected or named or saved_there or re.search(_NUMBERED, name))
+    return bool(
+        missing.event.expected
+        or named
+        or saved_there
+        or lost_progress
+        or re.search(_NUMBERED, name)
+    )
 
 
 def _advise(finding: Finding, run: Run) -> Advice:

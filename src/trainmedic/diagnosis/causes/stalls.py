@@ -88,8 +88,11 @@ def _repeated_resumes(run: Run) -> Finding | None:
         return None
     if run.saved or run.advances > 2 * max(1, run.history.most_advances):
         return None
+    # It outranks the scheduler's stop, which is what keeps it going, but not an error.
+    crashed = any(other.fatal and not other.cause.from_outside for other in run.findings.values())
+    weight = Weight.SYMPTOM if crashed or not run.history.interrupted_at else Weight.CAUSE
     return Finding(
-        LIVELOCK, run.resumed.event, run.order, Weight.SYMPTOM, likely=True, before=[*earlier[-2:]]
+        LIVELOCK, run.resumed.event, run.resumed.order, weight, likely=True, before=[*earlier[-2:]]
     )
 
 
