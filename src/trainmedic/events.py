@@ -49,7 +49,7 @@ class Event(msgspec.Struct, tag=True, kw_only=True, omit_defaults=True):
     text: str = ""
     rank: int | None = None
     pid: int | None = None
-    time: float | None = None  # seconds since the epoch
+    time: float | None = None  # seconds: since the epoch, or in a log on its own clock
 
 
 class SourceBegan(Event):

@@ -112,7 +112,8 @@ def thinned(events: Sequence[ev.Event]) -> list[ev.Event]:
 def _kind(event: ev.Event) -> Hashable:
     # Keeping these apart keeps the last finite loss and the first that was not, and each error.
     fields = ("nonfinite", "phase", "name", "kind", "fate")
-    return type(event), *(getattr(event, field, None) for field in fields)
+    process = event.pid if isinstance(event, ev.ProbeAttached) and event.torch else None
+    return type(event), process, *(getattr(event, field, None) for field in fields)
 
 
 def _peaks(events: Sequence[ev.Event]) -> list[int]:

@@ -25,7 +25,8 @@ _NAME = (
 )
 _VALUE = r"""(?:b|\\|SecretStr\()?(?P<secret>"[^"\n]+"|'[^'\n]+'|(?!--)[^\s'"]+(?<![,;)\]}]))"""
 _NOT_SECRET = re.compile(r"""['"]?(?:none|null|true|false|\$\{?\w+\}?|<\w+>|\*+)['"]?""", re.I)
-_SECRET_NAME = re.compile(rf"{_NAME}|(?:^-+|_)key$", re.IGNORECASE)
+# Not `--monitor_key` or `--text_key`, whose values are ordinary words.
+_SECRET_NAME = re.compile(rf"(?i:{_NAME})|^-+key$|_KEY$")
 _SHAPES = [
     r"://[^\s/:@]*:(?!\d+/)(?P<secret>[^\s/]{1,256}|[^\s@]{1,128})@(?=[\w\[])",
     r"://(?P<secret>[^\s/:@]{16,})@",
@@ -45,6 +46,11 @@ _SHAPES = [
     r"\b(?P<secret>eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*)",
     r"(?:hooks\.slack\.com/services|discord\.com/api/webhooks)/(?P<secret>[\w/-]+)",
 ]
+# Fields that hold one of a few words of ours. A secret may be such a word, by chance.
+_OUR_OWN_WORDS = {
+    "cause", "confidence", "phase", "fate", "reason", "sign", "norm", "limited_by", "counter",
+    "name",
+}  # fmt: skip
 # Shorter values, such as "1" or "true", would mask ordinary text wherever they occur.
 _SHORTEST_KNOWN = 6
 
@@ -96,7 +102,8 @@ class Redactor:
         elif isinstance(value, list):
             result = [self.value(item) for item in value]
         elif isinstance(value, msgspec.Struct):
-            fields = {name: self.value(getattr(value, name)) for name in value.__struct_fields__}
+            names = (name for name in value.__struct_fields__ if name not in _OUR_OWN_WORDS)
+            fields = {name: self.value(getattr(value, name)) for name in names}
             result = msgspec.structs.replace(value, **fields)
         return result  # type: ignore[no-any-return]
 

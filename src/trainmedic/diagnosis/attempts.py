@@ -5,6 +5,7 @@ So a source is cut wherever one may have begun, and pieces are rejoined once the
 """
 
 from collections import deque
+from copy import copy
 
 from .. import events as ev
 from .cause import Finding, Weight
@@ -36,7 +37,7 @@ class Attempts:
         if finding:
             run.file(finding)
 
-    def verdict(self) -> tuple[Run, list[Run]]:
+    def verdict(self, running: bool) -> tuple[Run, list[Run]]:
         """A thread's first failure and the posts after it, or the last run and those before it."""
         runs = list(self.runs)
         if self.pasted:
@@ -44,7 +45,8 @@ class Attempts:
             named = (at for at, cause in enumerate(causes) if cause not in (None, "unknown"))
             at = next(named, causes.index("unknown") if "unknown" in causes else 0)
             return runs[at], runs[at + 1 :]
-        run = runs.pop()
+        run = copy(runs.pop())
+        run.running = running
         while runs and _is_tail(run, of=runs[-1]):
             run = join_pieces([runs.pop(), run])
         return (join_pieces([run, self._summary]) if self._summary else run), runs
@@ -56,7 +58,7 @@ def _judge(run: Run) -> Finding | None:
 
 def _starts_post(event: ev.Event, run: Run) -> bool:
     # A title, which may name the error, belongs with the post below it.
-    has_content = run.failed or run.alive or bool(run.resumed or run.heard)
+    has_content = run.failed or run.alive or bool(run.resumed or run.attendance.heard)
     return isinstance(event, ev.Launched) and event.sign == "post" and has_content
 
 
@@ -66,7 +68,7 @@ def _starts_run(event: ev.Event, finding: Finding | None, run: Run) -> bool:
     ):
         return not run.supervised
     if finding and finding.sign and finding.sign.ends_process:  # arguments are parsed first
-        return (run.alive or run.failed) and finding.key not in run.findings and not run.supervised
+        return (run.alive or run.failed) and finding not in run.findings and not run.supervised
     match event:
         case ev.Launched():
             return run.troubled or bool(run.finished) or (event.sign == "banner" and run.alive)
@@ -94,15 +96,15 @@ def _counts_anew(event: ev.StepFinished, run: Run) -> bool:
 def _dies_again(error: ev.ErrorRaised, finding: Finding, run: Run) -> bool:
     """A process dies once, so its second uncaught error belongs to another run."""
     if (
-        run.probed
+        run.probe.attached
         or "RayTaskError" in error.kind  # it only relays a worker's
         or not error.frames
-        or (error.rank is not None and error.rank not in run.ranks_seen)
+        or (error.rank is not None and error.rank not in run.attendance.seen)
     ):
         return False
     if not run.distributed:
         return True
-    is_new = finding.weight >= Weight.CAUSE and finding.key not in run.findings
+    is_new = finding.weight >= Weight.CAUSE and finding not in run.findings
     return run.first_failure is not None and is_new
 
 
@@ -110,22 +112,22 @@ def _is_tail(run: Run, of: Run) -> bool:
     """Whether `run` is only the end of the one before, cut off at what looked like a start."""
     earlier, finding = of, _judge(run)
     # One step may come from a rank that had not yet noticed.
-    straggler = run.advances == 1 and earlier.failed and not earlier.closed
+    straggler = run.advances == 1 and earlier.failed and not earlier.findings.closed
     if run.advances and not straggler:
         return False
     if not earlier.troubled:
         nothing_new = finding is None or isinstance(finding.event, ev.JobEnded)
         return nothing_new and not (run.resumed and run.alive)
     # Unless ranks may lag, a piece that goes through start-up is a run, however little it shows.
-    started_up = run.started_up and (earlier.closed or not earlier.distributed)
+    started_up = run.started_up and (earlier.findings.closed or not earlier.distributed)
     if finding is None:
-        stopped = any(other.cause.from_outside for other in earlier.findings.values())
+        stopped = any(other.cause.from_outside for other in earlier.findings)
         return (straggler or not run.alive) and (stopped or not started_up)
-    if started_up or (earlier.closed and run.first_failure):
+    if started_up or (earlier.findings.closed and run.first_failure):
         return False
     if finding.weight == Weight.ECHO or isinstance(finding.event, ev.JobEnded):
         return True
-    if earlier.closed:
+    if earlier.findings.closed:
         return False
     cut_at_an_error = isinstance(run.opened_by, ev.ErrorRaised)
     return finding.weight <= Weight.WAIT or (

@@ -57,7 +57,7 @@ def _of_error(error: ErrorRaised, run: Run) -> Finding | None:
     if error.fate == "ignored" and error.kind:
         return None
     # Under the probe, which reports uncaught errors itself, a printed one may have been caught.
-    fatal = error.fate == "uncaught" and (error.pid is not None or not run.probed)
+    fatal = error.fate == "uncaught" and (error.pid is not None or not run.probe.attached)
     frames = as_text(error.frames)
     text = f"{error.kind}: {error.message}" if error.kind else error.message
     # A terminal wraps a message anywhere, in the middle of a word too.

@@ -30,7 +30,9 @@ class Diagnoser:
     def feed(self, event: Event) -> None:
         if isinstance(event, SourceBegan):
             if self._source.runs[-1].order:
-                self._others = [join_files([*self._others, self._source.verdict()[0]])]
+                run, briefs = self._conclude(running=False)
+                self._others = [join_files([*self._others, run])]
+                self._notices |= dict.fromkeys(briefs[: _MOST_NOTICES - len(self._notices)])
             self._source = Attempts(event.pasted)
         elif not isinstance(event, Noticed):
             self._source.feed(event)
@@ -39,12 +41,17 @@ class Diagnoser:
 
     def report(self, running: bool = False) -> Report:
         """The verdict so far. While `running`, silence and handled errors prove nothing."""
-        run, other_runs = self._source.verdict()
+        run, briefs = self._conclude(running)
         run = copy(join_files([*self._others, run]))
         run.running = running
+        return Redactor.shared().value(build_report(run, [*self._notices, *briefs]))
+
+    def _conclude(self, running: bool) -> tuple[Run, list[str]]:
+        """The current source's verdict, and a line on each of its other failures."""
+        run, others = self._source.verdict(running)
         if self._source.pasted:
-            briefs = [in_brief(other, "Later in the thread", fix=True) for other in other_runs]
+            briefs = [in_brief(other, "Later in the thread", fix=True) for other in others]
         else:
-            failed = [other for other in other_runs if other.troubled][-2:]
+            failed = [other for other in others if other.troubled][-2:]
             briefs = [in_brief(other, "An earlier run", fix=False) for other in failed]
-        return Redactor.shared().value(build_report(run, [*self._notices, *filter(None, briefs)]))
+        return run, [*filter(None, briefs)]

@@ -14,7 +14,7 @@ _WENT_ON = 2
 
 def standing(run: Run) -> list[Finding]:
     """The findings that may explain how the run ended, in the order that they happened."""
-    findings = [finding for finding in run.findings.values() if not survived(finding, run)]
+    findings = [finding for finding in run.findings if not survived(finding, run)]
     detected = (cause.detect(run) for cause in CAUSES.values() if cause.detect)
     findings += (replace(finding, silent=True) for finding in detected if finding)
     reviewed = (
@@ -27,17 +27,20 @@ def standing(run: Run) -> list[Finding]:
 def survived(finding: Finding, run: Run) -> bool:
     steps_since = run.advances - finding.advances
     went_on = steps_since >= _WENT_ON
-    returned_zero = run.end is not None and run.end.status == 0
     # A batch script may announce success whatever happened, but only the trainer saves.
-    if finding.error and run.finished and run.saves > finding.saves and not run.closed:
+    if finding.error and run.finished and run.saves > finding.saves and not run.findings.closed:
         return True
     if finding.fatal:
         if not finding.error:
-            return went_on and bool(run.finished or returned_zero)
-        if returned_zero and run.torch_pids and finding.error.pid not in (None, *run.torch_pids):
+            return went_on and bool(run.finished or run.returned_zero)
+        if (
+            run.returned_zero
+            and run.probe.torch_pids
+            and finding.error.pid not in (None, *run.probe.torch_pids)
+        ):
             return True  # some helper of the job's, which did without it
-        if run.closed or finding.error.pid is not None:
-            return went_on and bool(run.finished or returned_zero)
+        if run.findings.closed or finding.error.pid is not None:
+            return went_on and bool(run.finished or run.returned_zero)
         # An uncaught error ends its process. If steps go on, that process was not the trainer,
         # or the script printed the traceback itself.
         if (
@@ -54,7 +57,7 @@ def survived(finding: Finding, run: Run) -> bool:
     if went_on or (was_caught and stepped) or (finding.outlived and not run.failed):
         return True
     if run.running or (
-        returned_zero and (finding.doubtful or not (finding.error and finding.error.kind))
+        run.returned_zero and (finding.doubtful or not (finding.error and finding.error.kind))
     ):
         return True
     if run.failed:

@@ -1,9 +1,8 @@
 """Writes up a run's verdict: the finding that won, its evidence, and what else deserves a word."""
 
 import re
+from copy import deepcopy
 from dataclasses import replace
-
-import msgspec
 
 from ..events import ErrorRaised, Event, JobEnded, signal_name
 from ..redaction import MASK, Redactor
@@ -41,7 +40,7 @@ def build_report(run: Run, warnings: list[str]) -> Report:
         confirm=advice.confirm,
         retryable=finding.cause.retryable if advice.retryable is None else advice.retryable,
         warnings=list(dict.fromkeys(warnings))[:_MOST_WARNINGS],
-        memory=msgspec.structs.replace(run.usage.peaks),
+        memory=deepcopy(run.usage.peaks),
     )
 
 
@@ -83,7 +82,8 @@ def _also_found(verdict: Finding, findings: list[Finding], run: Run) -> list[str
         and (finding.silent or finding.weight >= Weight.CAUSE)
     }
     return [
-        f"Also ({_place(finding.event)}), {name}: {finding.cause.advise(finding, run).summary}"
+        f"Also ({_place(finding.event)}), {name}: "
+        f"{finding.cause.advise(replace(finding), run).summary}"
         for name, finding in others.items()
     ]
 
@@ -91,7 +91,7 @@ def _also_found(verdict: Finding, findings: list[Finding], run: Run) -> list[str
 def _survived(run: Run) -> list[str]:
     notes = [
         f"The job went on after an error ({_place(finding.event)}): {_quote(finding.event, 120)}"
-        for finding in run.findings.values()
+        for finding in run.findings
         if finding.weight >= Weight.DEATH and survived(finding, run) and not run.running
     ][:2]
     progress = run.progress

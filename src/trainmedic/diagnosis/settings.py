@@ -84,7 +84,9 @@ class Settings:
     def spell(self, knob: Knob, value: object = "") -> str | None:
         """How this job sets `knob`: by its own flag, its framework's, or a config key."""
         seen = self.options.get(knob)
-        if seen and seen.name.startswith("--"):
+        # A switch has no value to give, so a flag that takes one is spelled the framework's way.
+        is_switch = value == "" and seen and seen.value.lower() not in ("", *_OFF)
+        if seen and seen.name.startswith("--") and not is_switch:
             return f"{seen.name} {value}".strip()
         if framework := self._framework_with(knob):
             return framework.options[knob].format(value).strip()
@@ -107,6 +109,8 @@ class Settings:
             seen, framework = self.options.get(knob), self._framework_with(knob)
             names = [word.partition("=")[0] for word in words]
             if seen and seen.name in names and seen.value:
+                if value == "" and _is_on(seen):
+                    return None
                 at = names.index(seen.name)
                 if "=" in words[at]:
                     words[at] = f"{seen.name}={True if value == '' else value}"

@@ -1,6 +1,6 @@
 """What each framework, launcher and scheduler prints, and what its options are called.
 
-To add one, write a module here that defines FRAMEWORK, and give it a log in tests/logs/frameworks.
+To add one, write a module here that defines FRAMEWORK, and give it a case in tests/cases.
 """
 
 from importlib import import_module

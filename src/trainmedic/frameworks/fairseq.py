@@ -48,7 +48,6 @@ FRAMEWORK = Framework(
         "epochs": "--max-epoch {}",
         "resume": "--restore-file {}",
         "weights_only": "--finetune-from-model {}",
-        "reset_optimizer": "--reset-optimizer",
         "keep": "--keep-interval-updates {}",
         "save_interval": "--save-interval-updates {}",
         "find_unused": "--find-unused-parameters",

@@ -57,7 +57,6 @@ FRAMEWORK = Framework(
         "steps": "--train-iters {}",
         "resume": "--load {}",
         "weights_only": "--finetune",
-        "reset_optimizer": "--no-load-optim",
         "save_interval": "--save-interval {}",
         "timeout": "a larger --distributed-timeout-minutes",
     },

@@ -18,7 +18,6 @@ Knob = Literal[
     "shard",
     "zero_stage",
     "offload",
-    "pin_memory",
     "low_memory_load",
     "fp16",
     "bf16",
@@ -30,7 +29,6 @@ Knob = Literal[
     "epochs",
     "resume",
     "weights_only",
-    "reset_optimizer",
     "keep",
     "save_interval",
     "timeout",
@@ -40,8 +38,6 @@ Knob = Literal[
     "evaluate",
     "train",
     "model",
-    "architecture",
-    "data",
 ]
 
 _NAMES: dict[Knob, str] = {
@@ -60,7 +56,6 @@ _NAMES: dict[Knob, str] = {
     "shard": "ddp_backend fsdp use_distributed_optimizer",
     "zero_stage": "zero_stage stage",
     "offload": "offload_optimizer offload_optimizer_device cpu_offload optimizer_cpu_offload",
-    "pin_memory": "pin_memory",
     "low_memory_load": "use_sharded_state",
     "fp16": "fp16 memory_efficient_fp16",
     "bf16": "bf16",
@@ -75,10 +70,9 @@ _NAMES: dict[Knob, str] = {
     "epochs": "n_epochs total_epochs num_train_epochs max_epochs max_epoch num_epochs epochs",
     "resume": "resume_from_checkpoint restore_file resume_from resume",
     "weights_only": "finetune_from_model finetune",
-    "reset_optimizer": "reset_optimizer",
     "keep": "save_total_limit keep_interval_updates",
     "save_interval": "save_steps save_interval_updates save_interval save_every",
-    "timeout": "ddp_timeout distributed_timeout_minutes",
+    "timeout": "ddp_timeout",
     "find_unused": "ddp_find_unused_parameters find_unused_parameters",
     "port": "master_port main_process_port",
     "processes": "nproc_per_node num_processes num_gpus",
@@ -86,14 +80,12 @@ _NAMES: dict[Knob, str] = {
     "validate_only val_only do_eval do_predict do_test inference predict skip_train no_train",
     "train": "do_train",
     "model": "model_name_or_path model_name",
-    "architecture": "arch",
-    "data": "data_path",
 }
 _KNOBS: dict[str, Knob] = {name: knob for knob, names in _NAMES.items() for name in names.split()}
 # Everyday words, which count only as flags or as quoted keys.
 _COMMON = {
     "stage", "lr", "steps", "epochs", "workers", "resume", "eval", "test", "validate", "evaluate",
-    "inference", "predict", "finetune", "arch", "fsdp", "fp16", "bf16",
+    "inference", "predict", "finetune", "fsdp", "fp16", "bf16",
 }  # fmt: skip
 
 OPTION_PATTERNS = [

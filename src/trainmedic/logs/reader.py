@@ -19,7 +19,7 @@ from ..events import (
     StepFinished,
     StepSkipped,
 )
-from ..frameworks import LINES, OPTION_PATTERNS, Line, options_in
+from ..frameworks import LINES, OPTION_PATTERNS, Line, knob_of, options_in
 from ..patterns import PatternSet
 from . import pasted, tracebacks
 from .prefixes import CLOCK, is_warning, split_prefix, stated_rank, timestamp
@@ -175,7 +175,8 @@ class LogReader:
     def _is_news(self, event: Event) -> bool:
         if not isinstance(event, Fact | OptionSet):
             return True
-        key = event.value if event.name == "framework" else event.name
+        name = knob_of(event.name) if isinstance(event, OptionSet) else event.name
+        key = event.value if name == "framework" else f"{name}{event.name.startswith('-')}"
         known, self._stated[key] = self._stated.get(key), event.value
         return known != event.value
 

@@ -59,8 +59,10 @@ class Tail:
             return self._loop() or self._alarm()
         last = self._lines[-1]
         if only_rank is not None:
-            return RanksHeard(heard=1, ranks=[only_rank], line=last.number, text=last.body)
-        return self._ranks_heard(last)
+            return self._alarm() or RanksHeard(
+                heard=1, ranks=[only_rank], line=last.number, text=last.body
+            )
+        return self._ranks_heard(last) or self._alarm()
 
     def _ranks_heard(self, last: _Line) -> RanksHeard | None:
         counts = Counter(line.shape for line in self._lines)

@@ -1,4 +1,4 @@
-"""What trainmedic answers. The JSON form of these classes is a contract: docs/formats.md."""
+"""What trainmedic answers. The JSON form of these classes is a contract: docs/report.md."""
 
 from typing import Literal
 

@@ -37,7 +37,7 @@ class Stream:
         self._failure: OSError | None = None
         self._skipped = 0  # bytes that were passed on but came too fast to read
         self._target = descriptors[0]
-        self._is_terminal = False
+        self._is_terminal = self._in_use = False
         self._source, self.inlet = self._channel()
         self._unread: deque[tuple[float, bytes]] = deque()
         self._unread_size = 0
@@ -46,16 +46,17 @@ class Stream:
         self._stand_in = Helper(_STAND_IN, {0: self._source, 1: self._target})
         self.thread = threading.Thread(target=self._relay, name=name, daemon=True)
 
-    def start(self) -> None:
+    def hand_over(self) -> None:
+        """The job has its copy of the inlet."""
         os.close(self.inlet)
-        self.thread.start()
+        self._in_use = True
 
     def finish(self) -> None:
         os.close(self._end)
 
     def close(self) -> None:
         """For a job that never started."""
-        if self.thread.ident is None:
+        if not self._in_use:
             self._stand_in.end()
 
     @property

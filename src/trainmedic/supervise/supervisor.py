@@ -2,6 +2,7 @@
 
 import os
 import resource
+import signal
 import sys
 import tempfile
 import time
@@ -39,6 +40,7 @@ def supervise(
     environment = job.original_environment()
     # The job's output must not wait long for the thread that reads it.
     sys.setswitchinterval(0.0005)
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, ())
     with ExitStack() as cleanup:
         try:
             record = _open_record(run_directory)
@@ -48,11 +50,15 @@ def supervise(
             streams = open_streams()
             for stream in streams:
                 cleanup.callback(stream.close)
-            watcher = Watcher(command, environment, record, probe, streams)
+            watcher = Watcher(command, environment, record, probe, streams, on_verdict)
             signals = Signals()
             cleanup.callback(signals.close)
-        except OSError as error:
+            # Before the job, which could not do without them if they failed to start.
+            for thread in (*(stream.thread for stream in streams), *watcher.threads):
+                thread.start()
+        except (OSError, RuntimeError) as error:
             cleanup.close()
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
             _run_unwatched(command, environment, error)
 
         descriptors = {number: stream.inlet for stream in streams for number in stream.descriptors}
@@ -63,8 +69,8 @@ def supervise(
         # A child's peak starts from the size of the process that spawned it.
         own_size = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
         for stream in streams:
-            stream.start()
-        watcher.start(pid, on_verdict)
+            stream.hand_over()
+        watcher.start(pid)
 
         status, largest = signals.wait(
             pid, watcher.signalled, lambda: sum(stream.resize() for stream in streams) > 0
@@ -109,7 +115,7 @@ def _open_record(folder: Path | None) -> Record:
         return Record(Path(tempfile.mkdtemp(prefix=f"trainmedic-{name}")))
 
 
-def _run_unwatched(command: Sequence[str], environment: dict[str, str], error: OSError) -> NoReturn:
+def _run_unwatched(command: Sequence[str], environment: dict[str, str], error: Exception) -> NoReturn:
     _complain(f"cannot watch this job, so it runs unwatched: {error}")
     job.become(command, environment)
 

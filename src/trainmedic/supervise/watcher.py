@@ -37,6 +37,7 @@ class Watcher:
         record: Record,
         probe: Probe,
         streams: Sequence[Stream],
+        on_verdict: Callable[[Report], None] | None,
     ) -> None:
         self._command, self._record, self._probe, self._streams = command, record, probe, streams
         self._journal = Journal(record, command, environment, time.time())
@@ -47,17 +48,17 @@ class Watcher:
         self._faults: dict[str, None] = {}
         self._signal: SignalSent | None = None
         self._scanning = Pace(share=0.003, shortest=0.1, longest=5)
-        self._ended = threading.Event()
-
-    def start(self, job: int, on_verdict: Callable[[Report], None] | None) -> None:
-        self._tree = Tree(job)
-        self._probe.inspect(self._command, None)
-        self._threads = [
+        self._started, self._ended = threading.Event(), threading.Event()
+        self.threads = [
             threading.Thread(target=self._sample, daemon=True),
             threading.Thread(target=self._listen, args=[on_verdict], daemon=True),
         ]
-        for thread in self._threads:
-            thread.start()
+
+    def start(self, job: int) -> None:
+        """Its threads must already be running."""
+        self._tree = Tree(job)
+        self._probe.inspect(self._command, None)
+        self._started.set()
 
     def signalled(self, event: SignalSent) -> None:
         self._signal = event
@@ -65,7 +66,7 @@ class Watcher:
 
     def finish(self, end: JobEnded) -> Report:
         self._ended.set()
-        for thread in self._threads:
+        for thread in self.threads:
             thread.join()
         if self._signal and self._signal.signal == end.signal:
             end.text = f"the command was killed by {self._signal.text}"
@@ -82,6 +83,7 @@ class Watcher:
         return diagnose(self._record.events)
 
     def _sample(self) -> None:
+        self._started.wait()
         scanning, began = self._scanning, time.monotonic()
         sharing = Pace(share=0.002, shortest=0.05, longest=60)
         sampling = Pace(share=0.004, shortest=0.05, longest=1)
@@ -103,6 +105,7 @@ class Watcher:
             self._journal.add(self._memory.sample(self._tree, final=True))
 
     def _listen(self, on_verdict: Callable[[Report], None] | None) -> None:
+        self._started.wait()
         # Slow to import, so the job does not wait for them.
         from ..diagnosis import Diagnoser
         from .output import Output

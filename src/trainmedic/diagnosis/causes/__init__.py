@@ -6,14 +6,15 @@ from . import (
     device,
     distributed,
     gpu_memory,
+    hang,
     host_memory,
     limits,
+    livelock,
     neither,
     numerics,
     outside,
     resume_noop,
     resume_restarted,
-    stalls,
 )
 
 # Of two signs of equal weight in one message, the earlier family's counts.
@@ -26,7 +27,8 @@ _FAMILIES = (
     device,
     outside,
     distributed,
-    stalls,
+    hang,
+    livelock,
     resume_noop,
     resume_restarted,
     code,

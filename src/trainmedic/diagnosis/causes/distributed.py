@@ -35,7 +35,7 @@ def _waiting(run: Run) -> dict[int, _Waiting]:
     """The first collective that each rank gave up on."""
     return {
         rank: _Waiting(int(work[1]), work[2], work[3], error)
-        for rank, error in run.timeouts.items()
+        for rank, error in run.findings.timeouts.items()
         if rank is not None and (work := re.search(_WORK, error.message))
     }
 

@@ -273,7 +273,7 @@ def _detect_failed_recovery(run: Run) -> Finding | None:
     skip = run.progress.skips.last
     if not (skip and skip.event.reason == "oom") or run.progress.steps_since_skip:
         return None
-    later = [finding for finding in run.findings.values() if finding.order > skip.order]
+    later = [finding for finding in run.findings if finding.order > skip.order]
     if not any(
         finding.error
         and not finding.cause.from_outside

@@ -48,11 +48,7 @@ def _was_killed(finding: Finding) -> bool:
 def _review(finding: Finding, run: Run) -> Finding | None:
     """Tells an out-of-memory kill from any other, where memory was measured."""
     if isinstance(finding.event, JobStopped):
-        deaths = [
-            other
-            for other in run.findings.values()
-            if other.cause is HOST_OOM and _was_killed(other)
-        ]
+        deaths = [other for other in run.findings if other.cause is HOST_OOM and _was_killed(other)]
         if deaths:
             finding.ranks, finding.phase, finding.context = (
                 deaths[0].ranks,
@@ -100,9 +96,11 @@ def _detect(run: Run) -> Finding | None:
 
 def _own_kill(run: Run) -> OomKillCounted | None:
     """A counted kill that took one of this job's processes, and that the job did not outlive."""
-    returned_zero = run.end is not None and run.end.status == 0 and not run.failed
+    returned_zero = run.returned_zero and not run.failed
     for kill in reversed(run.usage.kills):
-        trained = any(process.pid in run.counts for process in kill.vanished)
+        trained = any(
+            process.pid in {count.pid for count in run.probe.latest} for process in kill.vanished
+        )
         if not kill.vanished or _outlived(kill, run) or (returned_zero and not trained):
             continue
         if kill.confirmed or _share(kill, run) >= _LEAST_SHARE:
@@ -111,7 +109,7 @@ def _own_kill(run: Run) -> OomKillCounted | None:
 
 
 def _outlived(kill: OomKillCounted, run: Run) -> bool:
-    steps = [run.progress.last, *(seen.event for seen in run.counts.values())]
+    steps = [run.progress.last, *run.probe.latest]
     latest = max((step.time or 0 for step in steps if step), default=0)
     return run.advances - run.usage.advances_at_kill > 2 and latest > (kill.time or 0) + _WENT_ON
 
@@ -137,7 +135,7 @@ def _of_kill(kill: OomKillCounted, run: Run) -> Finding:
 
 def _placed(finding: Finding, run: Run, rank: int | None) -> Finding:
     """In the load or save that a process never came out of, or else in the job's last phase."""
-    inside = run.phase_event_of(rank) or run.phase_event_of(None)
+    inside = run.probe.phase_event_of(rank) or run.probe.phase_event_of(None)
     return replace(
         finding, phase=inside.phase if inside else run.phase, before=[inside] if inside else []
     )

@@ -14,9 +14,7 @@ _WATCH = (
 def no_failure(run: Run) -> Finding:
     """The verdict on a run with no finding."""
     progress = run.progress
-    count = max(
-        (seen.event for seen in run.counts.values()), key=lambda event: event.steps, default=None
-    )
+    count = max(run.probe.latest, key=lambda event: event.steps, default=None)
     proof: list[Event | None] = [count or progress.last_finite or progress.last, run.finished]
     last = run.end or run.phase_event or Event()
     if not (run.alive or run.end or run.running):
@@ -35,7 +33,7 @@ def no_failure(run: Run) -> Finding:
 
 
 def _advise_on_healthy(finding: Finding, run: Run) -> Advice:
-    steps = max((seen.event.steps for seen in run.counts.values()), default=0)
+    steps = max((seen.event.steps for seen in run.probe.counts.values()), default=0)
     if run.running:
         return Advice("the job is running, and nothing has failed so far.")
     if run.end:

@@ -65,7 +65,9 @@ def _signal_of(finding: Finding, run: Run) -> int | None:
         r"SIG[A-Z]+\d?|signal:? (\d+|Terminated|Hangup)|(\d+) death signal", finding.message
     )
     if not named:
-        return getattr(finding.event, "signal", None) or (run.signal.signal if run.signal else None)
+        return getattr(finding.event, "signal", None) or (
+            run.signal.event.signal if run.signal else None
+        )
     word = named[1] or named[2] or named[0]
     return int(word) if word.isdigit() else {**SIGNALS, "Terminated": 15, "Hangup": 1}.get(word)
 
@@ -123,7 +125,7 @@ def _review_signal(finding: Finding, run: Run) -> Finding | None:
         and other.order < finding.order
         and not other.cause.from_outside
         and (other.weight > Weight.ECHO or not other.error)
-        for other in run.findings.values()
+        for other in run.findings
     )
     if failed_first and not finding.error:
         return None
@@ -134,11 +136,15 @@ def _review_signal(finding: Finding, run: Run) -> Finding | None:
 
 def _detect_signal(run: Run) -> Finding | None:
     """A job that handles the signal says nothing of it, and returns what it likes."""
-    if not (run.signal and run.end and run.end.status and run.signal.signal in _ENDING_SIGNALS):
+    if not (
+        run.signal and run.end and run.end.status and run.signal.event.signal in _ENDING_SIGNALS
+    ):
         return None
-    if (run.end.time or 0) - (run.signal.time or 0) > 120:
+    if (run.end.time or 0) - (run.signal.event.time or 0) > 120:
         return None
-    return Finding(EXTERNAL_SIGNAL, run.signal, run.signal_order, Weight.DEATH, phase=run.phase)
+    return Finding(
+        EXTERNAL_SIGNAL, run.signal.event, run.signal.order, Weight.DEATH, phase=run.phase
+    )
 
 
 _ENDING_SIGNALS = [SIGNALS[name] for name in ("SIGHUP", "SIGINT", "SIGQUIT", "SIGTERM")]

@@ -93,21 +93,20 @@ def _detect(run: Run) -> Finding | None:
     resumed, spent = run.resumed.event, _budget(run)
     if not (resumed.stated or (spent and run.finished)):
         return None  # an evaluation loads the last checkpoint too
-    counts = [seen.event for seen in run.counts.values()]
+    counts = run.probe.latest
     steps = max((count.steps + count.skipped for count in counts), default=0)
     if steps > _STRAY_STEPS or (
         not spent and any(count.steps or count.backwards for count in counts)
     ):
         return None
-    returned_zero = run.end is not None and run.end.status == 0
     finding = Finding(RESUME_NOOP, resumed, run.resumed.order, phase="exit")
     budget = run.settings.facts.get("budget_steps") or run.settings.facts.get("dataset_tokens")
     finding.before = [budget] if budget and spent else []
     if resumed.pid is not None:  # the probe saw it
         text = f"{counted(steps, 'optimizer step')} after that, then the command returned 0"
         finding.after = [Event(source="probe", text=text)]
-        return finding if returned_zero else None
-    finding.likely = not (spent and (run.finished or returned_zero))
+        return finding if run.returned_zero else None
+    finding.likely = not (spent and (run.finished or run.returned_zero))
     ending: list[Event | None] = [run.finished, *run.progress.bars.values()]
     finding.after = [*filter(None, ending)][:2]
     if spent:
@@ -118,7 +117,11 @@ def _detect(run: Run) -> Finding | None:
 def _of_quiet_trainer(run: Run) -> Finding | None:
     """By default Trainer does not log that it resumes. Its summary and its bar give it away."""
     finished, progress = run.finished, run.progress
-    if not (finished and "'train_runtime'" in finished.text) or run.counts or progress.last_finite:
+    if (
+        not (finished and "'train_runtime'" in finished.text)
+        or run.probe.counts
+        or progress.last_finite
+    ):
         return None
     bar = progress.bars.get("")
     no_loss = not progress.advances and re.search(r"'train_loss': '?0(?:\.0)?'?,", finished.text)

@@ -1,14 +1,9 @@
-"""The job is alive and gets nowhere: it loops at one step, or waits for a rank that never comes."""
+"""The job is busy and gets nowhere: no update lands."""
 
-import re
-
-from msgspec.structs import replace
-
-from ...events import Event, LineRepeated, RanksHeard, Resumed, StepsCounted, StepSkipped
+from ...events import Event, LineRepeated, Resumed, StepsCounted, StepSkipped
 from ...report import Fix
-from ..cause import Advice, Cause, Finding, Sign, Weight
+from ..cause import Advice, Cause, Finding, Weight
 from ..run import Run
-from ..wording import name_ranks
 from .gpu_memory import smaller_batch
 
 # Halving from 2**32, the highest initial scale in use, takes 32 skipped steps to reach 1.
@@ -71,7 +66,7 @@ def _repeated_lines(run: Run) -> Finding | None:
 def _counted_skips(run: Run) -> Finding | None:
     stuck = (
         seen
-        for seen in run.counts.values()
+        for seen in run.probe.counts.values()
         if seen.event.skipped_in_a_row > _MORE_THAN_A_SCALE_SEARCH
     )
     return next((Finding(LIVELOCK, seen.event, seen.order) for seen in stuck), None)
@@ -89,7 +84,7 @@ def _repeated_resumes(run: Run) -> Finding | None:
     if run.saved or run.advances > 2 * max(1, run.history.most_advances):
         return None
     # It outranks the scheduler's stop, which is what keeps it going, but not an error.
-    crashed = any(other.fatal and not other.cause.from_outside for other in run.findings.values())
+    crashed = any(other.fatal and not other.cause.from_outside for other in run.findings)
     weight = Weight.SYMPTOM if crashed or not run.history.interrupted_at else Weight.CAUSE
     return Finding(
         LIVELOCK, run.resumed.event, run.resumed.order, weight, likely=True, before=[*earlier[-2:]]
@@ -97,7 +92,13 @@ def _repeated_resumes(run: Run) -> Finding | None:
 
 
 def _retries(run: Run) -> Finding | None:
-    if not run.repeated or run.failed or run.finished or run.end or run.progress.reached_total:
+    if (
+        not run.repeated
+        or (run.failed and not run.signal)
+        or run.finished
+        or run.returned_zero
+        or run.progress.reached_total
+    ):
         return None
     # Ranks that all fail at once repeat a line too, but within moments.
     seconds = run.repeated.seconds
@@ -179,119 +180,5 @@ def _advise_on_livelock(finding: Finding, run: Run) -> Advice:
     return advice
 
 
-def _detect_hang(run: Run) -> Finding | None:
-    if not run.heard or run.running or run.alive or (run.end and run.end.status == 0):
-        return None
-    if any(
-        other.fatal and not other.cause.from_outside and other.error
-        for other in run.findings.values()
-    ):
-        return None
-    event = _attendance(run)
-    heard, expected = event.heard, event.expected or 0
-    # Half of them may simply be one node's, in that node's own log.
-    enough = event.waiting or (event.ranks is not None and heard > expected / 2)
-    if not (enough and 0 < heard < expected):
-        return None
-    absent = set(range(expected)) - set(event.ranks or ())
-    ranks = absent if len(absent) == expected - heard else set()
-    return Finding(
-        HANG, event, run.heard.order, Weight.WAIT, likely=True, phase="startup", ranks=ranks
-    )
-
-
-def _attendance(run: Run) -> RanksHeard:
-    """All that is known of who arrived, as one count."""
-    assert run.heard
-    event = run.heard.event
-    if len(run.last_words) > 1:
-        by_line: dict[str, list[int]] = {}
-        for rank, words in run.last_words.items():
-            by_line.setdefault(re.sub(r"\d+", "", words.text), []).append(rank)
-        most = max(by_line.values(), key=len)
-        # Rank 0 often prints more than the others, so its last line differs in any job.
-        most = [0, *most] if 0 in run.last_words and 0 not in most else most
-        event = replace(
-            run.last_words[most[-1]], heard=len(most), ranks=most, expected=max(run.last_words) + 1
-        )
-    elif event.waiting:
-        event = replace(
-            event, heard=event.heard or len(run.ranks_waiting), ranks=[*run.ranks_waiting]
-        )
-    return replace(event, expected=event.expected or run.settings.world_size)
-
-
-def _advise_on_hang(finding: Finding, run: Run) -> Advice:
-    if finding.sign:
-        return Advice(finding.says("the job stopped making progress."), fixes=finding.sign_fixes())
-    assert isinstance(finding.event, RanksHeard)
-    heard, expected = finding.event.heard, finding.event.expected or 0
-    absent = name_ranks(
-        finding.ranks, "the missing rank" if expected - heard == 1 else "the missing ranks"
-    )
-    return Advice(
-        f"only {heard} of {expected} ranks got this far, and they wait for {absent}.",
-        "Ranks that wait in a collective show 100% use. The idle GPU is the one to look at.",
-        [
-            Fix(
-                f"See where {absent} stopped: py-spy dump --pid PID, on the process whose GPU is "
-                "idle."
-            ),
-            Fix(
-                f"If there is no such process, check that the launcher starts {expected} and that "
-                "each GPU works alone."
-            ),
-        ],
-        ["A longer timeout or NCCL settings: the others are only waiting."],
-    )
-
-
 LIVELOCK = Cause("livelock", _advise_on_livelock, detect=_detect_livelock)
-HANG = Cause(
-    "hang",
-    _advise_on_hang,
-    signs=[
-        Sign(
-            r"^KeyboardInterrupt",
-            "the job was waiting for the lock of an extension's build when it was interrupted.",
-            "Delete the stale `lock` file under ~/.cache/torch_extensions.",
-            likely=True,
-            within=r"file_baton\.py wait",
-        ),
-        Sign(
-            r"^KeyboardInterrupt",
-            "the job was waiting for its other ranks when it was interrupted.",
-            "Check that every rank was started, with the same MASTER_ADDR, MASTER_PORT and world "
-            "size.",
-            likely=True,
-            within=r"(?:_create_c10d_store|_store_based_barrier|_env_rendezvous_handler) .*$",
-        ),
-        Sign(
-            r"^Timeout \(\d+:\d\d:\d\d\)!$",
-            "the job's own timer found it stuck, and printed its stacks.",
-            "Read the main thread's stack after this line: its first frame is where the job waits.",
-            Weight.WAIT,
-            likely=True,
-        ),
-        Sign(
-            r"watchdog got stuck for \d+ seconds",
-            "a CUDA call or the GIL blocked a rank for minutes.",
-            "Take stacks of every rank with py-spy dump while it is stuck.",
-            Weight.WAIT,
-        ),
-        Sign(
-            r"DataLoader timed out after",
-            "a DataLoader worker delivered nothing in time.",
-            "Run with no workers to see which sample or read blocks.",
-        ),
-        Sign(
-            r"Killing job for not making progress",
-            "a rank made no progress until its watchdog ended it.",
-            "Take stacks of every rank with py-spy dump while it is stuck.",
-            Weight.DEATH,
-        ),
-    ],
-    detect=_detect_hang,
-    retryable=True,
-)
-CAUSES = [LIVELOCK, HANG]
+CAUSES = [LIVELOCK]

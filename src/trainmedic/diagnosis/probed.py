@@ -1,0 +1,50 @@
+"""What the probe has reported from inside the job's processes."""
+
+from __future__ import annotations
+
+from ..events import PhaseBegan, ProbeAttached, StepsCounted
+from .progress import Seen
+
+_MOST_PROCESSES = 1 << 16
+
+
+class Probed:
+    def __init__(self, previous: Probed | None = None) -> None:
+        self.attached: bool = previous.attached if previous else False
+        self.torch_pids: set[int | None] = previous.torch_pids if previous else set()
+        self.counts: dict[int | None, Seen[StepsCounted]] = {}  # of each rank's latest process
+        self.advances = 0
+        self.inside: dict[int | None, PhaseBegan] = {}  # the load or save that each rank is in
+        self._most_steps = 0
+
+    def attach(self, event: ProbeAttached) -> None:
+        self.attached = True
+        if event.torch and len(self.torch_pids) < _MOST_PROCESSES:
+            self.torch_pids.add(event.pid)
+
+    def count(self, event: StepsCounted, order: int) -> tuple[int, bool]:
+        """How many steps the job has gained, and whether this process has trained since."""
+        known = self.counts.get(event.rank)
+        if known and known.event.pid != event.pid:
+            known, self._most_steps = None, 0  # another program, or a restart: it counts afresh
+        gained = max(0, event.steps - self._most_steps)
+        self._most_steps += gained
+        self.advances += gained
+        if len(self.counts) < _MOST_PROCESSES:
+            self.counts[event.rank] = Seen(order, event)
+        before = (known.event.steps, known.event.backwards) if known else (0, 0)
+        return gained, (event.steps, event.backwards) != before
+
+    def restart_count(self, rank: int | None) -> None:
+        self.counts.pop(rank, None)
+        self._most_steps = 0
+
+    @property
+    def latest(self) -> list[StepsCounted]:
+        return [seen.event for seen in self.counts.values()]
+
+    def phase_event_of(self, rank: int | None) -> PhaseBegan | None:
+        """The load or save that this rank is in or, where the rank is unknown, that any is."""
+        if rank is not None and None not in self.inside:
+            return self.inside.get(rank)
+        return next(iter(self.inside.values()), None)
