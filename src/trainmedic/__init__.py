@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING
 from .errors import TrainmedicError
 
 if TYPE_CHECKING:
-    from .api import Report, explain
+    from .api import Report, Watch, explain, watch
 
-__all__ = ["Report", "TrainmedicError", "explain"]
+__all__ = ["Report", "TrainmedicError", "Watch", "explain", "watch"]
 
 
 def __getattr__(name: str) -> object:

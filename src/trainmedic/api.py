@@ -1,7 +1,12 @@
 """The library's entry points."""
 
 import os
+import sys
+import time
 from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import chain
+from pathlib import Path
 
 from .diagnosis import WATCHED, diagnose
 from .errors import TrainmedicError
@@ -10,19 +15,60 @@ from .logs import NotALogError, read_source
 from .record import is_record, is_running, read_record
 from .report import Report
 
-__all__ = ["Report", "explain"]
+__all__ = ["Report", "Watch", "explain", "watch"]
+
+# Seconds in which a supervisor stores what the probe has sent.
+_DELIVERY = 0.7
 
 
-def explain(*sources: str | os.PathLike[str]) -> Report:
+def explain(*sources: str | os.PathLike[str], pid: int | None = None) -> Report:
     """Says why a job ended, from its log files, folders, run directory, or "-" for standard input.
 
-    Several sources are one job. Raises TrainmedicError if they cannot be read.
+    Several sources are one job, and `pid` adds a look at its running processes. Raises TrainmedicError if they cannot be read.
     """
     paths = [os.fspath(source) for source in sources]
+    if pid is not None:
+        if sys.platform != "linux":
+            raise TrainmedicError("--pid needs Linux")
+        from .supervise.inspection import inspect
+
+        return diagnose(chain(_events(paths) if paths else (), inspect(pid)), running=True)
     if not paths:
-        raise TrainmedicError("explain needs a log file, a folder, a run directory or -")
+        raise TrainmedicError("explain needs a log file, a folder, a run directory, - or --pid")
     running = any(is_record(path) and is_running(path) for path in paths)
     return diagnose(_events(paths), running)
+
+
+@dataclass(frozen=True, repr=False)
+class Watch:
+    """A process that is being watched."""
+
+    run_directory: Path
+
+    def report(self) -> Report:
+        """The verdict so far, and the present state."""
+        time.sleep(_DELIVERY)
+        return explain(self.run_directory)
+
+    def __repr__(self) -> str:
+        return f"<watching; if this process dies: trainmedic explain {self.run_directory}>"
+
+
+_watches: dict[int, Watch] = {}  # by process, since a fork inherits this
+
+
+def watch(run_directory: str | os.PathLike[str] | None = None) -> Watch:
+    """Watches this process, such as a notebook's kernel, until it ends. It needs Linux.
+
+    A second call returns the first one's Watch. Raises TrainmedicError if it cannot begin.
+    """
+    if sys.platform != "linux":
+        raise TrainmedicError("watch needs Linux; explain works anywhere")
+    from .supervise.attach import attach
+
+    if os.getpid() not in _watches:
+        _watches[os.getpid()] = Watch(attach(os.fspath(run_directory or "")))
+    return _watches[os.getpid()]
 
 
 def _events(paths: list[str]) -> Iterator[Event]:

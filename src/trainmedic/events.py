@@ -16,6 +16,7 @@ Fate = Literal[
     "logged",  # a line that reads like an error, with no traceback
     "ignored",  # printed as a warning, or by a destructor
 ]
+Topic = Literal["host", "gpu", "shm", "descriptors", "disk"]  # of a warning
 FactName = Literal[
     "framework",
     "world_size",
@@ -128,6 +129,24 @@ class StepSkipped(Event, kw_only=True):
     loss_scale: float | None = None
 
 
+class Stall(msgspec.Struct):
+    """What the training loop has done since an update last landed. The weights are as they were.
+
+    Each `most_` is the highest count that was followed by an update.
+    """
+
+    seconds: float
+    place: str  # the loop's file and line
+    passes: int
+    most_passes: int
+    discards: int  # times that gradients were cleared
+    most_discards: int
+    saves: int  # of a checkpoint, to `path`
+    idle_saves: int  # repeated ones, since the last backward pass
+    most_saves: int
+    path: str
+
+
 class StepsCounted(Event):
     """A process's own counts, since it started or last restored an optimizer."""
 
@@ -135,6 +154,14 @@ class StepsCounted(Event):
     skipped: int = 0
     skipped_in_a_row: int = 0
     backwards: int = 0
+    gpu_allocated: int | None = None  # bytes, by torch.cuda.memory_allocated; at most once a second
+    updates_are_seen: bool = False  # it has an optimizer, and the probe would see that step
+    stall: Stall | None = None
+    nonfinite_in_a_row: int = 0  # readings of the loss that were NaN or infinite
+    nonfinite_from: int = 0  # `steps`, at the first of those
+    most_nonfinite: int = 0  # the longest such row that ended
+    loss_scale: float | None = None
+    scale_falls: bool = False
 
 
 class TrainingFinished(Event):
@@ -224,9 +251,73 @@ class MemorySampled(Event, kw_only=True):
     growth: int = 0  # since the sample before
 
 
+class Share(msgspec.Struct, omit_defaults=True):
+    """The host memory of one process, or of all its workers under the largest one's pid."""
+
+    pid: int
+    name: str
+    held: int
+    heap: int  # without mapped files. It counts inherited pages, so only its changes are exact.
+    rank: int | None = None
+    worker: bool = False
+
+
+class SharesSampled(Event, kw_only=True):
+    shares: list[Share]
+
+
+class ResourceSampled(Event, kw_only=True):
+    """/dev/shm, the fullest process's descriptors, or the checkpoints' disk, which `text` names."""
+
+    name: Topic
+    used: int
+    limit: int
+    needed: int = 0  # by the next checkpoint
+
+
+class Forewarned(Event, kw_only=True):
+    """A warning was given or, with no text, withdrawn."""
+
+    name: Topic
+
+
+class CellBegan(Event):
+    pass
+
+
+class CellEnded(Event):
+    error: ErrorRaised | None = None
+
+
 class GpuMemoryPeaked(Event, kw_only=True):
     allocated: int
     reserved: int
+
+
+class GpuMemoryHeld(Event, kw_only=True):
+    """What held a GPU's memory when an allocation failed, in bytes."""
+
+    asked: int
+    weights: int
+    gradients: int
+    optimizer: int
+    activations: int  # and any other tensor
+    fragmentation: int  # reserved by the allocator, but not in use
+
+
+class GpuState(msgspec.Struct, omit_defaults=True):
+    index: int  # as nvidia-smi numbers it
+    capacity: int
+    held: int  # what nvidia-smi shows as used, less the others' part
+    busy: int | None = None  # percent of the time that a kernel ran
+    others: dict[int, int] = {}  # bytes by process id, of those that are not the job's
+
+
+class GpusSampled(Event, kw_only=True):
+    """The GPUs that the job uses."""
+
+    gpus: list[GpuState]
+    peak: int  # the highest `held` so far, since a record may drop earlier samples
 
 
 class OomKillCounted(Event, kw_only=True):
@@ -235,6 +326,65 @@ class OomKillCounted(Event, kw_only=True):
     counter: Literal["cgroup", "machine"]
     vanished: list[ProcessMemory] = []  # the job's processes that ended just then
     confirmed: bool = False  # the kernel's log, or a cgroup of the job's own, shows whose it was
+
+
+class Collective(msgspec.Struct, omit_defaults=True):
+    """How many a rank has begun, and the one that it has not finished, if any."""
+
+    begun: int
+    operation: str = ""
+    sizes: str = ""
+    group: str = ""
+    number: int = 0
+    times_before: int = 0  # with this operation and these sizes
+
+
+class Pulse(Event):
+    """A second in the life of a process. The supervisor reads these, and does not store them."""
+
+    moved: bool = False  # it took a batch, a backward pass or a step. If not, there is a stack.
+    steps: int = 0
+    waiting: float = 0  # the share of the second that it spent in collectives
+    frames: list[Frame] = []
+    places: list[Frame] = []  # each innermost frame that it was seen in
+    released: float = 0  # the share of looks at which it did not hold the GIL
+    collective: Collective | None = None
+    worker: bool = False  # of a DataLoader
+    crashed: bool = False
+    on_gpu: bool = False
+    thread: int | None = None  # the probe's own
+
+
+Stance = Literal["waiting", "idle", "spinning", "holding the GIL", "stopped"]
+
+
+class Stand(msgspec.Struct, omit_defaults=True):
+    """Ranks, or their DataLoader workers, that are stuck in the same way at the same place."""
+
+    stance: Stance
+    pid: int  # of the first
+    ranks: list[int]
+    frames: list[Frame]
+    collective: Collective | None = None
+    steps: int = 0
+    worker: bool = False
+
+
+class Standstill(Event, kw_only=True):
+    """No process of the job has done any work for this long."""
+
+    seconds: float
+    stands: list[Stand]
+    world_size: int | None = None
+    brief: bool = False  # it was seen from outside, with no knowledge of the job's rhythm
+
+
+class ProgressResumed(Event, kw_only=True):
+    seconds: float  # that the standstill lasted
+
+
+class JobEndedByUs(Event):
+    """The verdict is final. What follows comes from the shutdown that trainmedic began."""
 
 
 class Noticed(Event):
@@ -247,9 +397,18 @@ class JobEnded(Event):
     status: int | None = None
     signal: int | None = None
     largest_process: int = 0  # the highest resident size that one process reached
+    vanished: bool = False  # its supervisor lived, but was not its parent and saw no status
+
+
+def shows_training(event: Event) -> bool:
+    """A bar with no loss may be of a download, or of a dataset's preparation."""
+    if isinstance(event, StepFinished):
+        return event.bar is None or event.loss is not None
+    return isinstance(event, StepsCounted)
 
 
 AnyEvent = (
+    Pulse | Standstill | ProgressResumed | JobEndedByUs |
     SourceBegan
     | Launched
     | Fact
@@ -270,7 +429,14 @@ AnyEvent = (
     | ProbeAttached
     | SignalSent | EndsBadly | LineRepeated
     | MemorySampled
+    | SharesSampled
+    | ResourceSampled
+    | Forewarned
+    | CellBegan
+    | CellEnded
     | GpuMemoryPeaked
+    | GpuMemoryHeld
+    | GpusSampled
     | OomKillCounted
     | Noticed
     | JobEnded

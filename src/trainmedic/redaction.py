@@ -62,6 +62,10 @@ class Redactor:
         self._shapes = PatternSet((shape, None) for shape in _SHAPES)
         settings = [value for name, value in environment.items() if _names_secret(name)]
         settings += [value for name, value in pairwise(command) if _is_secret_flag(name)]
+        assigned = (word.partition("=") for word in command)
+        settings += [
+            value for name, _, value in assigned if _names_secret(name) and " " not in name
+        ]
         settings += self._secrets_in([*command, *environment.values()])
         known = {value for value in settings if len(value) >= _SHORTEST_KNOWN}
         self._known = sorted(known, key=len, reverse=True)

@@ -73,6 +73,11 @@ def test_a_known_secret_is_masked_wherever_it_turns_up():
     assert redactor.text("bad hunter22 or opensesame in /work/dir") == "bad *** or *** in /work/dir"
 
 
+def test_a_secret_with_spaces_in_a_command():
+    command = ["a.py", "--password=correct horse battery"]
+    assert Redactor(command).command(command) == ["a.py", "--password=***"]
+
+
 def test_short_secret_in_a_command():
     assert Redactor().command(["a.py", "--token", "x1", "--lr", "3"]) == [
         "a.py",

@@ -40,6 +40,9 @@ VARIANTS = {
     "torchrun --tee": each_line(lambda line: f"[default3]:{line}"),
     "stray bytes": with_stray_bytes,
     "a hole at the start": lambda log: bytes(5000) + log.encode(),
+    "a hole after the first line": lambda log: log.encode().replace(
+        b"\n", b"\n" + bytes(90_000), 1
+    ),
     "gzip": lambda log: gzip.compress(log.encode()),
     "bzip2": lambda log: bz2.compress(log.encode()),
     "xz": lambda log: lzma.compress(log.encode()),

@@ -71,6 +71,11 @@ def test_a_rank_that_is_killed_while_it_loads():
     assert "mmap=True" in report["fixes"][0]["text"]
 
 
+def test_a_process_that_called_watch():
+    report = play("v2", ["attached"])["attached"]
+    assert (report["cause"], report["confidence"]) == KILLED
+
+
 def test_scancel(loopback):
     require("slurmctld", "slurmd", "munged", "sbatch")
     if os.geteuid():

@@ -84,7 +84,7 @@ def test_setting_up_accelerate_and_dcp_is_no_resume():
 
 
 @pytest.mark.parametrize("fused", [[], ["--fused"]], ids=["plain", "fused"])
-@pytest.mark.parametrize(("skipped", "cause"), [(3, "healthy"), (80, "livelock")])
+@pytest.mark.parametrize(("skipped", "cause"), [(3, "healthy"), (80, "loss-scale-collapse")])
 def test_steps_that_the_scaler_skips_are_counted(fused, skipped, cause):
     result = run([*SILENT, "--scaler", *fused, "--fault=nan", f"--steps={5 + skipped}"])
     counts = events("StepsCounted")[-1]

@@ -1,4 +1,4 @@
-"""Say why a job ended, from its logs or its run directory."""
+"""Say why a job ended, or why it is stuck, from its logs, its run directory or its processes."""
 
 import argparse
 import sys
@@ -10,9 +10,14 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "sources",
         metavar="SOURCE",
-        nargs="+",
+        nargs="*",
         help="a log (it may be compressed), a notebook, a folder of logs, a run directory, "
         "or - for standard input; several are one job",
+    )
+    parser.add_argument(
+        "--pid",
+        type=int,
+        help="look at a job that is running now: the id of its launcher or of any rank",
     )
     output.add_options(parser)
 
@@ -21,7 +26,7 @@ def execute(options: argparse.Namespace) -> int:
     from ..api import explain
 
     output.check_destinations(options, options.sources)
-    report = explain(*options.sources)
+    report = explain(*options.sources, pid=options.pid)
     if not output.uses_standard_output(options):
         output.show(report, sys.stdout)
     output.write_files(report, options, sys.stdout)

@@ -76,14 +76,14 @@ def write_files(
         write_file(options.html, report.to_html(), standard_output)
 
 
-def show(report: Report, stream: TextIO | None) -> None:
+def show(report: Report, stream: TextIO | None, heading: str = "") -> None:
     if not stream:
         return
     width, colour = _WIDEST, False
     if stream.isatty():
         width = max(40, min(os.get_terminal_size(stream.fileno()).columns or 80, _WIDEST))
         colour = not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
-    _write(terminal.render(report, width, colour), stream)
+    _write(heading + terminal.render(report, width - len(heading.strip("\n")), colour), stream)
 
 
 def say(text: str, stream: TextIO | None) -> None:

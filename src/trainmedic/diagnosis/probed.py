@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from ..events import PhaseBegan, ProbeAttached, StepsCounted
+from .counts import is_unwell
 from .progress import Seen
 
 _MOST_PROCESSES = 1 << 16
@@ -16,6 +19,7 @@ class Probed:
         self.advances = 0
         self.inside: dict[int | None, PhaseBegan] = {}  # the load or save that each rank is in
         self._most_steps = 0
+        self._unwell_since: dict[int | None, int] = {}  # the order of that rank's first such count
 
     def attach(self, event: ProbeAttached) -> None:
         self.attached = True
@@ -32,8 +36,19 @@ class Probed:
         self.advances += gained
         if len(self.counts) < _MOST_PROCESSES:
             self.counts[event.rank] = Seen(order, event)
+            if not (known and is_unwell(known.event) and is_unwell(event)):
+                self._unwell_since[event.rank] = order
         before = (known.event.steps, known.event.backwards) if known else (0, 0)
         return gained, (event.steps, event.backwards) != before
+
+    def first_that(self, test: Callable[[StepsCounted], bool]) -> Seen[StepsCounted] | None:
+        """The latest counts that pass the test, dated from when their trouble began."""
+        found = (
+            Seen(self._unwell_since[rank], seen.event)
+            for rank, seen in self.counts.items()
+            if test(seen.event)
+        )
+        return min(found, key=lambda seen: seen.order, default=None)
 
     def restart_count(self, rank: int | None) -> None:
         self.counts.pop(rank, None)

@@ -10,11 +10,24 @@ from .run import Run
 # Step lines after an error that show the job to have survived it. Fewer may come from ranks that
 # had not yet noticed.
 _WENT_ON = 2
+_PREFETCHED = 16
 
 
 def standing(run: Run) -> list[Finding]:
     """The findings that may explain how the run ended, in the order that they happened."""
     findings = [finding for finding in run.findings if not survived(finding, run)]
+    if run.failed and all(finding.weight == Weight.ECHO for finding in findings):
+        # A DataLoader's queue feeds a few more steps after its worker has died.
+        recent = (
+            finding
+            for finding in run.findings
+            if 0 < run.advances - finding.advances <= _PREFETCHED
+        )
+        findings += (
+            finding
+            for finding in recent
+            if finding.sign and finding.weight >= Weight.DEATH and not finding.doubtful
+        )
     detected = (cause.detect(run) for cause in CAUSES.values() if cause.detect)
     findings += (replace(finding, silent=True) for finding in detected if finding)
     reviewed = (
@@ -40,7 +53,7 @@ def survived(finding: Finding, run: Run) -> bool:
         ):
             return True  # some helper of the job's, which did without it
         if run.findings.closed or finding.error.pid is not None:
-            return went_on and bool(run.finished or run.returned_zero)
+            return went_on and bool(run.finished or run.returned_zero or run.running)
         # An uncaught error ends its process. If steps go on, that process was not the trainer,
         # or the script printed the traceback itself.
         if (
@@ -51,10 +64,17 @@ def survived(finding: Finding, run: Run) -> bool:
         ):
             return (went_on and bool(run.finished)) or (finding.outlived and steps_since > 0)
         return went_on
-    # A traceback that stops short of the entry point was caught, so one more step settles it.
-    was_caught = finding.error is not None and finding.error.fate == "caught" and not run.failed
+    # An error that is often caught needs only one more step to show that it was.
+    was_caught = finding.doubtful and not run.failed
     stepped = steps_since and run.progress.last is run.progress.last_counted  # not a bar closing
-    if went_on or (was_caught and stepped) or (finding.outlived and not run.failed):
+    skip = run.progress.skips.last
+    skipped_the_batch = skip is not None and skip.order > finding.order and not run.failed
+    if (
+        went_on
+        or skipped_the_batch
+        or (was_caught and stepped)
+        or (finding.outlived and not run.failed)
+    ):
         return True
     if run.running or (
         run.returned_zero and (finding.doubtful or not (finding.error and finding.error.kind))

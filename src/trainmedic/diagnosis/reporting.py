@@ -8,6 +8,7 @@ from ..events import ErrorRaised, Event, JobEnded, signal_name
 from ..redaction import MASK, Redactor
 from ..report import Evidence, Report
 from .cause import Finding, Weight
+from .causes.device import faults_so_far
 from .causes.neither import no_failure
 from .frames import describe, users_frame
 from .ranking import decide, standing, survived
@@ -27,6 +28,7 @@ def build_report(run: Run, warnings: list[str]) -> Report:
         if fix.command and MASK in fix.command:
             fix.command = None
     warnings = [*warnings, *_also_found(finding, findings, run), *_survived(run)]
+    warnings += [*faults_so_far(run), *run.usage.cards.warnings()]
     return Report(
         cause=finding.cause.name,
         confidence="likely" if finding.likely or finding.doubtful else "certain",
@@ -95,6 +97,8 @@ def _survived(run: Run) -> list[str]:
         if finding.weight >= Weight.DEATH and survived(finding, run) and not run.running
     ][:2]
     progress = run.progress
+    if run.pause:
+        notes.append(f"The job did nothing for {run.pause.seconds:.0f} s, and then went on.")
     if first := progress.nonfinite.first_survived:
         notes.append(f"The loss was not finite at {_place(first)}, and recovered.")
     if progress.bad_norm.first and progress.bad_norm.exceeds(10) and not progress.nonfinite.first:
@@ -155,7 +159,7 @@ def _quote(event: Event, width: int, keep: str = "") -> str:
         )
         return f"the command {ending}"
     # Secrets are masked first: cutting could part one from the name that marks it.
-    text = re.sub(r"\s{3,}", "  ", Redactor.shared().text(event.text))
+    text = re.sub(r"\s{3,}", "  ", Redactor.shared().text(re.sub(r"\x1b\[[\d;]*m", "", event.text)))
     around = text.find(keep[:40]) if keep else text.rfind(" exits with return code")
     return shorten(text, width, max(around, 0))
 

@@ -45,6 +45,8 @@ class Run:
         # Whether a first line has come again with no step since. False once that proved routine.
         self.reopened: bool | None = None
         self.saves = 0
+        self.standstill: Seen[ev.Standstill] | None = None
+        self.pause: ev.ProgressResumed | None = None  # the last that it came through
         self.alarm: ev.EndsBadly | None = None
         self.repeated: ev.LineRepeated | None = None
 
@@ -129,6 +131,10 @@ class Run:
                 self.attendance.hear(event, self.order)
             case ev.Launched(sign="repeat") if self.advances and self.reopened is None:
                 self.reopened = True
+            case ev.Standstill():
+                self.standstill = Seen(self.order, event)
+            case ev.ProgressResumed():
+                self.standstill, self.pause = None, event
             case ev.EndsBadly():
                 self.alarm = event
             case ev.LineRepeated():
@@ -138,6 +144,10 @@ class Run:
                 self.usage.sample(event, inside.phase if inside else self.phase)
             case ev.GpuMemoryPeaked():
                 self.usage.gpu(event)
+            case ev.GpusSampled():
+                self.usage.sample_gpus(event)
+            case ev.GpuMemoryHeld():
+                self.usage.cards.hold(event)
             case ev.OomKillCounted():
                 self.usage.kills.append(event)
                 self.usage.advances_at_kill = self.advances

@@ -2,8 +2,9 @@
 
 from collections import deque
 
-from ..events import GpuMemoryPeaked, MemorySampled, OomKillCounted, Phase
+from ..events import GpuMemoryPeaked, GpusSampled, MemorySampled, OomKillCounted, Phase
 from ..report import Memory
+from .cards import Cards
 
 _RECENT = 200
 
@@ -14,6 +15,7 @@ class Usage:
         self.kills: deque[OomKillCounted] = deque(maxlen=_RECENT)
         self.advances_at_kill = 0
         self.peaks = Memory()
+        self.cards = Cards()
         self.training_began_at: int | None = None  # bytes held at the first step
 
     def sample(self, event: MemorySampled, phase: Phase) -> None:
@@ -27,6 +29,10 @@ class Usage:
     def gpu(self, event: GpuMemoryPeaked) -> None:
         self.peaks.gpu_allocated = max(self.peaks.gpu_allocated, event.allocated)
         self.peaks.gpu_reserved = max(self.peaks.gpu_reserved, event.reserved)
+
+    def sample_gpus(self, event: GpusSampled) -> None:
+        self.cards.sample(event)
+        self.peaks.gpu_total = max(self.peaks.gpu_total, event.peak)
 
     def peak_before(self, time: float, seconds: float) -> tuple[MemorySampled, Phase] | None:
         """The fullest sample of that stretch. Each one stands until the next."""

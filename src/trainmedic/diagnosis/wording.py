@@ -1,9 +1,9 @@
 """Phrases that many causes share."""
 
 from collections.abc import Collection
-from itertools import groupby
 
 from ..events import Phase
+from ..units import format_ranges
 
 _DURING: dict[Phase, str] = {
     "startup": " during start-up",
@@ -14,7 +14,6 @@ _DURING: dict[Phase, str] = {
     "exit": " after training had finished",
     "unknown": "",
 }
-_MOST_RANGES = 6
 
 
 def during(phase: Phase) -> str:
@@ -25,13 +24,7 @@ def name_ranks(ranks: Collection[int], otherwise: str = "a process") -> str:
     """`rank 1`, or `ranks 0-3, 5`."""
     if not ranks:
         return otherwise
-    runs = [
-        [rank for _, rank in run]
-        for _, run in groupby(enumerate(sorted(ranks)), lambda pair: pair[1] - pair[0])
-    ]
-    ranges = [str(run[0]) if len(run) == 1 else f"{run[0]}-{run[-1]}" for run in runs]
-    more = ", ..." if len(ranges) > _MOST_RANGES else ""
-    return f"rank{'s' if len(ranks) > 1 else ''} {', '.join(ranges[:_MOST_RANGES])}{more}"
+    return f"rank{'s' if len(ranks) > 1 else ''} {format_ranges(ranks)}"
 
 
 def counted(number: int, noun: str) -> str:

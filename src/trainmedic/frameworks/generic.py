@@ -41,14 +41,8 @@ GENERIC_LINES = [
         None,
     ),
     Line(
-        r"(?i)\b(?:will|would|(?<!unable )(?<!failed )to|for|(?<!could )not|before|if|when) "
-        r"(?:be )?(?:sav|load|resum)\w*\b"
-        r"(?! checkpoint (?:for|\S+\.pt))(?<!ing)",
-        None,
-    ),
-    Line(
         r"(?i)(?:cannot|could not|couldn't|unable to|failed to) "
-        rf"(?:resume|continue training){_FILE}",
+        rf"(?:resume|continue training|load .{{0,200}}from scratch){_FILE}",
         CheckpointMissing,
         expected=True,
     ),
@@ -64,6 +58,14 @@ GENERIC_LINES = [
         r" .{0,30}checkpoint|checkpoint .{0,200}"
         rf"(?:not found|does not exist|doesn't exist)){_FILE}",
         CheckpointMissing,
+    ),
+    # Talk of saving or loading, not the act.
+    Line(
+        r"(?i)^.{0,120}?\b(?:will|would|(?<!unable )(?<!failed )to|for|(?<!could )not|before|if"
+        r"|when) "
+        r"(?:be )?(?:sav|load|resum)\w*\b"
+        r"(?! checkpoint (?:for|\S+\.pt))(?<!ing)",
+        None,
     ),
     Line(rf"""(?i)\bevent\W{{1,4}}resume[d"' ]{_COUNTERS}""", Resumed),
     Line(rf"""(?i)\bevent\W{{1,4}}(?:save|checkpoint){_STEP}""", PhaseEnded, phase="save"),

@@ -44,7 +44,7 @@ FRAMEWORK = Framework(
         "steps": "--max_steps {}",
         "epochs": "--num_train_epochs {}",
         "resume": "--resume_from_checkpoint {}",
-        "weights_only": "--model_name_or_path {}",
+        "weights_only": 'from_pretrained("{}") and no resume',
         "keep": "--save_total_limit {}",
         "save_interval": "--save_steps {}",
         "timeout": "--ddp_timeout {}",

@@ -7,4 +7,5 @@ Both run on Python 3.8 or later, and import only the standard library.
 from pathlib import Path
 
 DIRECTORY = str(Path(__file__).parent)
+SUPERVISOR_VARIABLE = "TRAINMEDIC_SUPERVISOR"
 PIPE_VARIABLE = "TRAINMEDIC_PIPE"

@@ -38,7 +38,7 @@ def _regex(pattern: str) -> re.Pattern[str]:
 
 def is_thread(text: str) -> bool:
     """Whether a person speaks before the first line that a program printed."""
-    lines = clean(text.lstrip("\0")[:6000].encode(errors="replace")).decode().split("\n")
+    lines = clean(text.replace("\0", "")[:6000].encode(errors="replace")).decode().split("\n")
     head = "\n".join(split_prefix(line).body for line in lines)
     output = _regex(_OUTPUT).search(head)
     return bool(_regex(_PROSE).search(head, 0, output.start() if output else len(head)))

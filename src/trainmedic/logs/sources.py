@@ -32,6 +32,7 @@ _RANK_IN_PATH = re.compile(
     re.IGNORECASE,
 )
 _ATTEMPT = re.compile(r"attempt_\d+")
+_HOLE = re.compile("\0{64,}")
 _UNPRINTABLE = re.compile("[\x00-\x06\x0e-\x1a\x1c-\x1f\ufffd]")
 
 
@@ -121,7 +122,7 @@ def _chunks(path: str, name: str) -> Iterator[bytes]:
 
 
 def _require_text(name: str, head: str) -> None:
-    sample = head[: 1 << 16]
+    sample = _HOLE.sub("", head[: 1 << 18])[: 1 << 16]
     if not head.strip():
         raise NotALogError(f"{name} is empty, or holds only blanks or zeros")
     if len(_UNPRINTABLE.findall(sample)) > len(sample) * 0.3:

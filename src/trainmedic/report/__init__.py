@@ -1,5 +1,5 @@
 """The report and its renderers."""
 
-from .model import Confidence, Evidence, Fix, Memory, Report
+from .model import SICKNESSES, Confidence, Evidence, Fix, Memory, RankState, Report
 
-__all__ = ["Confidence", "Evidence", "Fix", "Memory", "Report"]
+__all__ = ["SICKNESSES", "Confidence", "Evidence", "Fix", "Memory", "RankState", "Report"]

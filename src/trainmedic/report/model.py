@@ -1,12 +1,14 @@
 """What trainmedic answers. The JSON form of these classes is a contract: docs/report.md."""
 
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
 
 from ..events import Phase
 
 Confidence = Literal["certain", "likely"]
+# The causes that a job can have and still run on.
+SICKNESSES = ("hang", "livelock", "nonfinite-loss", "loss-scale-collapse")
 
 
 class Evidence(msgspec.Struct):
@@ -35,6 +37,18 @@ class Memory(msgspec.Struct):
     phases: dict[str, dict[str, int]] = {}
 
 
+class RankState(msgspec.Struct, kw_only=True):
+    """Where one rank of a running job is now."""
+
+    rank: int | None
+    phase: Phase
+    step: int | None = None
+    rate: float | None = None  # steps a second
+    since_step: float | None = None  # seconds
+    host: int = 0  # bytes, with its workers'
+    gpu_allocated: int = 0
+
+
 class Report(msgspec.Struct, kw_only=True):
     schema: int = 1
     cause: str
@@ -50,6 +64,7 @@ class Report(msgspec.Struct, kw_only=True):
     retryable: bool = False
     warnings: list[str] = []
     memory: Memory = msgspec.field(default_factory=Memory)
+    state: list[RankState] = []
 
     @property
     def healthy(self) -> bool:
@@ -67,3 +82,7 @@ class Report(msgspec.Struct, kw_only=True):
         from .terminal import render
 
         return render(self)
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        """What IPython shows for a cell's value."""
+        printer.text(str(self).rstrip())

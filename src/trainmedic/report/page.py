@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from html import escape
 
 from .model import Fix, Report
+from .state import table
 
 _HEAD = """<!doctype html>
 <html lang="en">
@@ -19,6 +20,7 @@ h2 { font-size: 1.1rem; margin-bottom: .3rem; }
 th { text-align: left; vertical-align: top; padding-right: 1rem; }
 table, pre { font: 13px/1.5 ui-monospace, monospace; background: #8881; padding: .6rem; }
 td, pre { white-space: pre-wrap; overflow-wrap: anywhere; }
+td + td, th + th { padding-left: 1rem; }
 </style>
 """
 
@@ -38,8 +40,17 @@ def render(report: Report) -> str:
         _section("No help", "ul", map(escape, report.no_help)),
         f"<h2>Confirm</h2><pre>{escape(report.confirm)}</pre>" if report.confirm else "",
         _section("Warnings", "ul", map(escape, report.warnings)),
+        _state(report),
     ]
     return _HEAD + "\n".join(filter(None, parts)) + "\n</html>\n"
+
+
+def _state(report: Report) -> str:
+    rows = ""
+    for index, row in enumerate(table(report.state)):
+        tag = "td" if index else "th"
+        rows += "<tr>" + "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in row) + "</tr>"
+    return f"<h2>Now</h2><table>{rows}</table>" if rows else ""
 
 
 def _fix(fix: Fix) -> str:

@@ -3,6 +3,7 @@
 import textwrap
 
 from .model import Evidence, Report
+from .state import table
 
 _MARGIN = 9
 _WIDEST_PLACE = 28
@@ -58,7 +59,14 @@ def render(report: Report, width: int = 100, colour: bool = False) -> str:
         )
         + section("Warning", warnings, _YELLOW)
     )
+    blocks.append(section("Now", [margin + line for line in _state(report)]))
     return "\n\n".join("\n".join(block) for block in blocks if block) + "\n"
+
+
+def _state(report: Report) -> list[str]:
+    rows = table(report.state)
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
 
 
 def _printable(text: str) -> str:

@@ -121,7 +121,8 @@ class KernelLog:
 
 def _read(path: Path) -> str:
     try:
-        return path.read_text(errors="replace")
+        with open(path, "rb", buffering=0) as file:  # half the cost of a text file
+            return file.readall().decode(errors="replace")
     except OSError:
         return ""
 

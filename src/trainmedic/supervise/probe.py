@@ -48,7 +48,8 @@ class Probe:
         search_path = os.pathsep.join(
             filter(None, [injected.DIRECTORY, environment.get("PYTHONPATH")])
         )
-        return {**environment, "PYTHONPATH": search_path, injected.PIPE_VARIABLE: self._path}
+        ours = {injected.PIPE_VARIABLE: self._path, injected.SUPERVISOR_VARIABLE: str(os.getpid())}
+        return {**environment, "PYTHONPATH": search_path, **ours}
 
     def read(self) -> Iterator[Event]:
         try:

@@ -18,6 +18,7 @@ class Process:
     name: str = ""
     command: list[str] = field(default_factory=list)
     environment: dict[str, str] = field(default_factory=dict)
+    parent: int = 0
     rank: int | None = None
     worker: bool = False
     resident: int = 0
@@ -95,7 +96,8 @@ class Tree:
                 member.shared = memory.rss - memory.pss if memory.pss else member.shared
 
     def _identify(self, member: Process, command: list[str]) -> None:
-        parent = self.members.get(member.handle.ppid())
+        member.parent = member.handle.ppid()
+        parent = self.members.get(member.parent)
         forked = parent is not None and parent.command == command
         member.command, member.environment = command, member.handle.environ()
         scripts = [word for word in command[1:3] if word.endswith(".py")]

@@ -32,7 +32,7 @@ class Outcome(NamedTuple):
 
 
 def supervise(
-    command: Sequence[str], run_directory: Path | None, on_verdict: Callable[[Report], None] | None
+    command: Sequence[str], run_directory: Path | None, on_verdict: Callable[[Report], None] | None, stop_after: float | None = None
 ) -> Outcome:
     """Takes over this process's signals for good. `on_verdict` is called from another thread."""
     job.require_program(command)
@@ -43,14 +43,14 @@ def supervise(
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, ())
     with ExitStack() as cleanup:
         try:
-            record = _open_record(run_directory)
+            record = open_record(run_directory)
             cleanup.callback(record.close)
             probe = Probe()
             cleanup.callback(probe.close)
             streams = open_streams()
             for stream in streams:
                 cleanup.callback(stream.close)
-            watcher = Watcher(command, environment, record, probe, streams, on_verdict)
+            watcher = Watcher(command, environment, record, probe, streams, on_verdict, stop_after)
             signals = Signals()
             cleanup.callback(signals.close)
             # Before the job, which could not do without them if they failed to start.
@@ -95,7 +95,7 @@ def supervise(
         return Outcome(code if code >= 0 else 128 - code, end.signal, report, record.path.parent)
 
 
-def _open_record(folder: Path | None) -> Record:
+def open_record(folder: Path | None) -> Record:
     if folder:
         try:
             return Record(folder)

@@ -1,9 +1,10 @@
 """Gathers events from every source while the job runs, stores them, and keeps a verdict.
 
-It works in two threads, so that neither its pace nor its faults touch the job, and so that memory
+It works in threads, so that neither its pace nor its faults touch the job, and so that memory
 is sampled on time however much output there is to read.
 """
 
+import re
 import signal
 import threading
 import time
@@ -11,20 +12,26 @@ from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
-from ..events import Event, JobEnded, Noticed, ProbeAttached, SignalSent
+from ..events import Event, JobEnded, Noticed, ProbeAttached, Pulse, SignalSent
 from ..record import Record
 from ..report import Report
-from . import slurm
+from . import gpus, slurm
 from .journal import Journal
 from .memory import MemoryWatch
 from .pacing import Pace
 from .probe import Probe
 from .processes import Tree
+from .resources import ResourceWatch
+from .standstill import StandstillWatch
+from .stopping import Stopper, end_processes, is_sick
+from .stragglers import Stragglers
 from .streams import Stream
 
 # Seconds for which output that is still unread may keep the report waiting.
 _CATCHING_UP = 2.0
 _MOST_WAITING = 10_000
+# Seconds for which NVML may keep it waiting: a call to a broken card may never return.
+_LAST_GPU_SAMPLE = 1.0
 
 
 class Watcher:
@@ -38,18 +45,26 @@ class Watcher:
         probe: Probe,
         streams: Sequence[Stream],
         on_verdict: Callable[[Report], None] | None,
+        stop_after: float | None = None,
     ) -> None:
         self._command, self._record, self._probe, self._streams = command, record, probe, streams
         self._journal = Journal(record, command, environment, time.time())
         self._journal.add(slurm.facts(environment))
         self._environment = environment
         self._memory = MemoryWatch(environment)
+        self._resources = ResourceWatch()
         self._waiting: deque[Event] = deque(maxlen=_MOST_WAITING)
+        self._standstill, self._stragglers = StandstillWatch(), Stragglers()
+        self._stopper = Stopper(stop_after)
         self._faults: dict[str, None] = {}
         self._signal: SignalSent | None = None
-        self._scanning = Pace(share=0.003, shortest=0.1, longest=5)
+        self._scanning = Pace(share=0.001, shortest=0.1, longest=5)
         self._started, self._ended = threading.Event(), threading.Event()
+        self._surveyor = threading.Thread(target=self._survey, daemon=True)
+        self._gpu_thread = threading.Thread(target=self._sample_gpus, daemon=True)
         self.threads = [
+            self._gpu_thread,
+            self._surveyor,
             threading.Thread(target=self._sample, daemon=True),
             threading.Thread(target=self._listen, args=[on_verdict], daemon=True),
         ]
@@ -67,7 +82,7 @@ class Watcher:
     def finish(self, end: JobEnded) -> Report:
         self._ended.set()
         for thread in self.threads:
-            thread.join()
+            thread.join({self._surveyor: 0, self._gpu_thread: _LAST_GPU_SAMPLE}.get(thread))
         if self._signal and self._signal.signal == end.signal:
             end.text = f"the command was killed by {self._signal.text}"
         if self._signal and self._signal.signal == signal.SIGTERM:
@@ -85,8 +100,8 @@ class Watcher:
     def _sample(self) -> None:
         self._started.wait()
         scanning, began = self._scanning, time.monotonic()
-        sharing = Pace(share=0.002, shortest=0.05, longest=60)
-        sampling = Pace(share=0.004, shortest=0.05, longest=1)
+        sharing = Pace(share=0.001, shortest=0.05, longest=60)
+        sampling = Pace(share=0.002, shortest=0.05, longest=1)
         while not self._ended.wait(sampling.wait):
             if scanning.due:
                 with self._guard(), scanning.doing():
@@ -99,10 +114,30 @@ class Watcher:
                     self._tree.measure_sharing()
             with self._guard(), sampling.doing():
                 self._journal.add(self._memory.sample(self._tree))
+            sampling.bring_forward(max(0.1, (time.monotonic() - began) / 10))
             if self._memory.tight:
                 sampling.bring_forward(max(0.05, sampling.wait / 10))
         with self._guard():
             self._journal.add(self._memory.sample(self._tree, final=True))
+
+    def _survey(self) -> None:
+        """Apart from the rest, since a file system may never answer."""
+        self._started.wait()
+        surveying = Pace(share=0.002, shortest=1, longest=2)
+        while not self._ended.wait(surveying.wait):
+            with self._guard(), surveying.doing():
+                self._waiting.extend(list(self._resources.sample(self._tree)))
+
+    def _sample_gpus(self) -> None:
+        self._started.wait()
+        # By then trainmedic has finished loading, and torch has not.
+        if self._ended.wait(gpus.FIRST_LOOK):
+            return
+        with self._guard():
+            cards, ended = gpus.Gpus(), False
+            while cards and not ended:
+                ended = self._ended.wait(gpus.INTERVAL)
+                self._journal.add(cards.sample(set(self._tree.members)))
 
     def _listen(self, on_verdict: Callable[[Report], None] | None) -> None:
         self._started.wait()
@@ -111,20 +146,30 @@ class Watcher:
         from .output import Output
 
         output, diagnoser = Output(self._streams), Diagnoser()
-        reading = Pace(share=0.01, shortest=0.1, longest=0.5)
+        reading = Pace(share=0.003, shortest=0.1, longest=0.5)
         judging = Pace(share=0.002, shortest=0.5, longest=2)
+        checking = Pace(share=0.005, shortest=1, longest=2)
         verdict: object = None
         while not self._ended.wait(0 if output.behind else reading.wait):
             with self._guard(), reading.doing():
                 self._merge(list(output.read()), output.behind)
                 for event in self._journal.take():
-                    if on_verdict:
+                    diagnoser.feed(event)
+                self._journal.add(diagnoser.forewarnings())
+            if checking.due:
+                with self._guard(), checking.doing():
+                    self._journal.add(self._standstill.check(dict(self._tree.members)))
+                    self._journal.add(self._stragglers.check())
+                    for event in self._journal.take():
                         diagnoser.feed(event)
             if on_verdict and judging.due:
                 with self._guard(), judging.doing():
                     report = diagnoser.report(running=True)
-                    if verdict != (verdict := (report.cause, report.confidence, report.ranks)):
+                    if verdict != (verdict := _gist(report)):
                         on_verdict(report)
+                    if ending := self._stopper.due(is_sick(report, self._standstill.standing)):
+                        self._journal.add([ending])
+                        end_processes(lambda: [one.handle for one in [*self._tree.members.values()]])
 
         deadline = time.monotonic() + _CATCHING_UP
         while any(stream.unread_since for stream in self._streams):
@@ -141,12 +186,19 @@ class Watcher:
             if isinstance(event, ProbeAttached) and event.pid not in self._tree.members:
                 self._scanning.bring_forward(0)
             # A rank's workers import torch too, and have its variables.
-            if event.pid and not (isinstance(event, ProbeAttached) and event.torch):
+            if event.pid and not isinstance(event, Pulse) and not getattr(event, "torch", False):
                 self._tree.name_rank(event.pid, event.rank)
-            self._waiting.append(event)
+            if isinstance(event, Pulse):
+                self._standstill.hear(event)
+                self._stragglers.hear(event)
+            else:
+                self._waiting.append(event)
         while self._waiting and not (until and (self._waiting[0].time or 0) > until):
             events.append(self._waiting.popleft())
-        self._journal.add(sorted(events, key=lambda event: event.time or 0))
+        events.sort(key=lambda event: event.time or 0)
+        self._journal.add(events)
+        for event in events:
+            self._resources.saves.see(event)
 
     @contextmanager
     def _guard(self) -> Iterator[None]:
@@ -165,3 +217,9 @@ class Watcher:
             yield Noticed(
                 text=f"trainmedic itself hit a fault, and may have missed something: {fault}"
             )
+
+
+def _gist(report: Report) -> object:
+    """What makes a report news. A warning's numbers change all the time."""
+    warnings = [re.split(r"\d", warning, maxsplit=1)[0] for warning in report.warnings]
+    return report.cause, report.confidence, report.ranks, warnings

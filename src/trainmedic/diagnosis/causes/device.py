@@ -41,6 +41,15 @@ def _advise_on_hardware(finding: Finding, run: Run) -> Advice:
     return advice
 
 
+def faults_so_far(run: Run) -> list[str]:
+    """While the job runs no error is a verdict, but a failing card is worth a warning."""
+    return [
+        f"A GPU has reported a fault ({finding.event.source}): {finding.event.text[:120]}"
+        for finding in run.findings
+        if run.running and finding.cause.name == "gpu-hardware" and not finding.fatal
+    ][:1]
+
+
 def _review_hardware(finding: Finding, run: Run) -> Finding:
     """The same vague errors, before any step has run, more often mean a broken set-up."""
     if (

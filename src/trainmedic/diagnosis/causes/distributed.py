@@ -14,7 +14,7 @@ from ..wording import capitalised, during, name_ranks
 _WORK = r"SeqNum=(\d{1,12}), OpType=(\w+)(?:, NumelIn=(\d+))?"
 # Sizes may differ between ranks in these.
 _UNEVEN = ("ALLTOALL", "SEND", "RECV", "COALESCED", "GATHER", "SCATTER")
-_SAME_PATH = (
+SAME_PATH = (
     "Make every rank take the same path: look for a collective (a save, a metric, a log with "
     "sync) under `if rank == 0`, and for ranks with different numbers of batches."
 )
@@ -110,7 +110,7 @@ def _advise_on_timeout(finding: Finding, run: Run) -> Advice:
             f"{capitalised(late)} never arrived: read its own last lines, or take its stack with "
             "py-spy dump while the others wait."
         ),
-        Fix(_SAME_PATH),
+        Fix(SAME_PATH),
     ]
     return advice
 
@@ -192,12 +192,12 @@ def _advise_on_unused(finding: Finding, run: Run) -> Advice:
     )
 
 
-_DISAGREED = Sign("", "ranks ran different operations or sizes as the same collective.", _SAME_PATH)
+_DISAGREED = Sign("", "ranks ran different operations or sizes as the same collective.", SAME_PATH)
 COLLECTIVE_MISMATCH = Cause(
     "collective-mismatch",
     from_sign(
         "ranks ran different collectives at the same point.",
-        _SAME_PATH,
+        SAME_PATH,
         no_help="A longer timeout: these ranks will never agree.",
     ),
     signs=[

@@ -3,8 +3,10 @@
 import re
 from typing import Literal, NamedTuple
 
+from ...events import Event, GpuMemoryHeld
 from ...report import Fix
 from ...units import GIB, SIZE, format_count, format_size, parse_size
+from ..cards import describe_others
 from ..cause import Advice, Cause, Finding, Sign, Weight
 from ..frames import as_text, describe, users_frame
 from ..run import Run
@@ -32,6 +34,10 @@ _STAGES: list[tuple[Stage, str]] = [
 _ADAM_BYTES = 16
 # No language model has this many words, so more parameters than layers explain point to a mistake.
 _PLAUSIBLE_VOCABULARY = 1_000_000
+# The allocator's message gives sizes to two decimals of a unit.
+_ROUNDING = 0.02
+# With less than this share of the memory in activations, a smaller batch frees little.
+_FEW_ACTIVATIONS = 0.1
 
 
 class Numbers(NamedTuple):
@@ -71,6 +77,28 @@ def _stage(finding: Finding) -> Stage:
     return "context" if "NCCL WARN" in finding.message and not finding.advances else "batch"
 
 
+def _holdings(finding: Finding, run: Run, numbers: Numbers) -> GpuMemoryHeld | None:
+    """The probe's account of this failure, and not of an earlier one that the job survived."""
+    accounts = run.usage.cards.holdings
+    held = accounts.get(finding.event.rank) or next(iter(accounts.values()), None)
+    if not held or numbers.allocated is None:
+        return None
+    in_use = held.weights + held.gradients + held.optimizer + held.activations
+    return held if abs(in_use - numbers.allocated) <= _ROUNDING * numbers.allocated else None
+
+
+def _cite_holdings(held: GpuMemoryHeld) -> Event:
+    parts = {
+        "weights": held.weights,
+        "gradients": held.gradients,
+        "optimizer state": held.optimizer,
+        "activations and other tensors": held.activations,
+        "fragmentation": held.fragmentation,
+    }
+    text = ", ".join(f"{name} {format_size(size)}" for name, size in parts.items())
+    return Event(source=held.source, text=f"held at that moment: {text}")
+
+
 def _advise(finding: Finding, run: Run) -> Advice:
     numbers, stage, settings = _numbers(finding.message), _stage(finding), run.settings
     doing = {
@@ -83,6 +111,13 @@ def _advise(finding: Finding, run: Run) -> Advice:
     advice = Advice(f"a GPU ran out of memory{doing}.", _in_words(numbers))
     if finding.error and (frame := users_frame(finding.error.frames)):
         advice.explanation += f" The allocation came from {describe(frame)}."
+
+    if holdings := _holdings(finding, run, numbers):
+        finding.after = [*finding.after, _cite_holdings(holdings)]
+    if shared := run.usage.cards.most_shared:
+        finding.after = [*finding.after, Event(source="NVML", text=describe_others(shared))]
+        if numbers.total is None:  # or else the message itself shows whether it was this card
+            numbers = numbers._replace(others=sum(shared.others.values()))
 
     if numbers.others or stage == "context":
         held = f"hold {format_size(numbers.others)} of" if numbers.others else "probably hold"
@@ -116,7 +151,9 @@ def _advise(finding: Finding, run: Run) -> Advice:
             "but unused."
         )
 
-    if stage == "batch":
+    if stage == "batch" and holdings and _is_mostly_state(holdings):
+        _advise_on_holdings(advice, holdings, settings)
+    elif stage == "batch":
         _advise_on_activations(advice, finding, numbers, settings)
     elif stage == "checkpoint":
         advice.fixes.append(
@@ -131,6 +168,29 @@ def _advise(finding: Finding, run: Run) -> Advice:
         _advise_on_state(advice, finding, stage, settings)
     advice.explanation = advice.explanation.strip()
     return advice
+
+
+def _is_mostly_state(held: GpuMemoryHeld) -> bool:
+    state = held.weights + held.gradients + held.optimizer
+    return held.activations + held.asked < _FEW_ACTIVATIONS * (state + held.activations)
+
+
+def _advise_on_holdings(advice: Advice, held: GpuMemoryHeld, settings: Settings) -> None:
+    advice.fixes.append(
+        settings.fix("Shard weights and optimizer state over the GPUs (FSDP, ZeRO)", {"shard": ""})
+    )
+    if held.optimizer > held.weights:
+        advice.fixes.append(
+            Fix(
+                f"Shrink the optimizer's {format_size(held.optimizer)}: an 8-bit optimizer, "
+                "Adafactor, or LoRA. These change training."
+            )
+        )
+    else:
+        advice.fixes.append(Fix("Keep the weights in bf16, or train fewer of them (LoRA)."))
+    advice.no_help.append(
+        f"A smaller batch frees little: activations held only {format_size(held.activations)}."
+    )
 
 
 def _in_words(numbers: Numbers) -> str:

@@ -18,6 +18,7 @@ from ...events import (
 from ...report import Fix
 from ...units import format_count, format_size, parse_size
 from ..cause import Advice, Cause, Finding, Sign, Weight
+from ..frames import describe, users_frame
 from ..run import Run
 from ..settings import Settings
 from ..wording import capitalised, during, name_ranks
@@ -33,6 +34,7 @@ _WENT_ON = 5.0
 _SMALL = 64 << 20
 # A launcher takes up to half a minute to report a death.
 _REPORTING_DELAY = 45.0
+_ABSURD = 4 << 40
 _KILLED = "is killed by signal: Killed"
 _LIMITS = {
     "cgroup": "its cgroup's limit",
@@ -318,7 +320,15 @@ def _advise_by_phase(
     settings, start = run.settings, run.usage.training_began_at
     if asked := re.search(r"allocate (\d+ bytes|[\d.]+ [KMGT]iB)", finding.message):
         advice.explanation += f"One allocation of {format_size(parse_size(asked[1]) or 0)} failed. "
-    if finding.phase in ("save", "exit"):
+    if asked and (parse_size(asked[1]) or 0) > _ABSURD:
+        frame = users_frame(finding.error.frames) if finding.error else None
+        advice.fixes.append(
+            Fix(
+                "No machine has that much: check the tensor's "
+                f"shape{f' at {describe(frame)}' if frame else ''}."
+            )
+        )
+    elif finding.phase in ("save", "exit"):
         advice.explanation += "A full checkpoint is gathered in host RAM before it is written."
         advice.fixes.append(
             settings.fix(

@@ -62,6 +62,10 @@ def _advise_on_disk(finding: Finding, run: Run) -> Advice:
         )
     else:
         advice.fixes.append(Fix("Free some space, or write to a larger disk."))
+    if finding.likely:
+        advice.fixes.append(
+            Fix("If there is room, the limit on a file's size (ulimit -f) or a quota stopped it.")
+        )
     if finding.phase == "save":
         advice.explanation = (
             "The checkpoint that was being written is incomplete: resume from the one before it."
@@ -70,7 +74,7 @@ def _advise_on_disk(finding: Finding, run: Run) -> Advice:
             run.settings.fix("Keep fewer checkpoints (older ones get deleted)", {"keep": 2})
         )
     folder = shlex.quote(str(PurePosixPath(path).parent)) if path else "."
-    advice.confirm = "quota -s" if quota else f"df -h -- {folder}; df -i -- {folder}"
+    advice.confirm = "quota -s" if quota else f"df -h -- {folder}; df -i -- {folder}; ulimit -f"
     return advice
 
 

@@ -3,12 +3,16 @@
 from ...events import Event, LineRepeated, Resumed, StepsCounted, StepSkipped
 from ...report import Fix
 from ..cause import Advice, Cause, Finding, Weight
+from ..counts import HOPELESS_SCALE, is_stuck, saves_in_vain
 from ..run import Run
+from ..wording import counted
 from .gpu_memory import smaller_batch
 
-# Halving from 2**32, the highest initial scale in use, takes 32 skipped steps to reach 1.
-_MORE_THAN_A_SCALE_SEARCH = 50
 _A_WHILE = 120  # seconds
+_LET_THE_SCALE_FALL = (
+    "Let the loss scale fall after an overflow, or use bf16, which needs no scale."
+)
+_NO_HELP = "Waiting, or a lower learning rate: the weights are not changing."
 
 
 def _detect_livelock(run: Run) -> Finding | None:
@@ -64,12 +68,56 @@ def _repeated_lines(run: Run) -> Finding | None:
 
 
 def _counted_skips(run: Run) -> Finding | None:
-    stuck = (
-        seen
-        for seen in run.probe.counts.values()
-        if seen.event.skipped_in_a_row > _MORE_THAN_A_SCALE_SEARCH
+    if not (seen := run.probe.first_that(is_stuck)):
+        return None
+    counts, facts = seen.event, []
+    if (stall := counts.stall) and stall.place:
+        facts.append(
+            f"{stall.place}: {stall.passes:,} backward passes and no update in "
+            f"{stall.seconds:.0f} s; gradients were cleared {stall.discards:,} times"
+        )
+    if stall and saves_in_vain(counts):
+        facts.append(f"{stall.path} was saved {stall.saves:,} times with no update between")
+    return Finding(
+        LIVELOCK,
+        counts,
+        seen.order,
+        likely=not (counts.skipped_in_a_row or saves_in_vain(counts)),
+        after=[Event(source=counts.source, text=fact) for fact in facts],
     )
-    return next((Finding(LIVELOCK, seen.event, seen.order) for seen in stuck), None)
+
+
+def _advise_on_counts(counts: StepsCounted) -> Advice:
+    what = "overflows and is skipped" if counts.skipped_in_a_row else "is skipped"
+    saving = ", though it saves again and again" if saves_in_vain(counts) else ""
+    advice = Advice(
+        f"after {counted(counts.steps, 'update')}, every step {what}: no update lands{saving}.",
+        no_help=[_NO_HELP],
+    )
+    if counts.nonfinite_in_a_row > 1:
+        advice.explanation = "The loss is NaN or infinite in batch after batch."
+        advice.fixes.append(
+            Fix(
+                "Find where that begins, under torch.autograd.detect_anomaly(). If the weights "
+                "hold NaN, go back to an earlier checkpoint."
+            )
+        )
+    if not counts.skipped_in_a_row:
+        advice.fixes.append(
+            Fix(
+                "Find what keeps the loop from optimizer.step(), such as a `continue` or a check "
+                "for overflow, and make it raise after a few skips in a row."
+            )
+        )
+    elif counts.loss_scale is not None and counts.loss_scale <= HOPELESS_SCALE:
+        advice.explanation += f" The loss scale fell to {counts.loss_scale:g}, to no avail."
+        advice.fixes.append(Fix("Use bf16, or run the layer that overflows in fp32."))
+    else:
+        advice.fixes.append(Fix(_LET_THE_SCALE_FALL))
+    if saving:
+        advice.fixes.append(Fix("Validate and save only after a step that was taken."))
+    advice.explanation = advice.explanation.strip()
+    return advice
 
 
 def _repeated_resumes(run: Run) -> Finding | None:
@@ -131,6 +179,8 @@ def _advise_on_livelock(finding: Finding, run: Run) -> Advice:
             ],
             no_help=["Waiting: the next batch is no smaller."],
         )
+    if isinstance(event, StepsCounted) and not (skip or settings.on("scale_tolerance")):
+        return _advise_on_counts(event)
     if isinstance(event, StepSkipped | StepsCounted):
         advice = Advice("every step overflows and is skipped, so no update lands.")
     else:
@@ -172,11 +222,9 @@ def _advise_on_livelock(finding: Finding, run: Run) -> Advice:
             )
         )
     else:
-        advice.fixes.append(
-            Fix("Let the loss scale fall after an overflow, or use bf16, which needs no scale.")
-        )
+        advice.fixes.append(Fix(_LET_THE_SCALE_FALL))
     advice.explanation = advice.explanation.strip()
-    advice.no_help.append("Waiting, or a lower learning rate: the weights are not changing.")
+    advice.no_help.append(_NO_HELP)
     return advice
 
 

@@ -1,10 +1,13 @@
 """Nothing failed, or something did and the evidence does not say why."""
 
+from dataclasses import replace
+
 from ...events import EndsBadly, Event, JobEnded, ProcessEnded
 from ...report import Fix
 from ..cause import Advice, Cause, Finding, Sign, Weight
 from ..run import Run
 from ..wording import counted, during, name_ranks
+from .distributed import COLLECTIVE_MISMATCH
 
 _WATCH = (
     "Run it under `trainmedic run --`, which sees each rank's exception and the kernel's kills."
@@ -60,6 +63,13 @@ def _advise_on_unknown(finding: Finding, run: Run) -> Advice:
         else "journalctl -k | grep -iE 'killed process|segfault|xid'"
     )
     who = name_ranks(finding.ranks, "a process")
+    if isinstance(event, JobEnded) and event.vanished:
+        return Advice(
+            f"the process died{during(finding.phase)}, by a signal or a call to _exit.",
+            "Only its parent was told which. Memory was not near its limit at the last sample.",
+            [Fix("Read the log of what started it, such as the Jupyter server."), Fix(_WATCH)],
+            confirm=confirm,
+        )
     if isinstance(event, JobEnded) and event.status is None and event.signal is None:
         return Advice(
             f"the record ends{during(finding.phase)}: trainmedic was killed, or the machine went "
@@ -95,7 +105,9 @@ def _advise_on_unknown(finding: Finding, run: Run) -> Advice:
             "reason."
         )
         advice.fixes.append(
-            Fix("Find its standard error, or the sys.exit call that ended it without a message.")
+            Fix(
+                "Read the last lines that it printed, and find the sys.exit call that they lead to."
+            )
         )
     else:
         advice = Advice(
@@ -113,6 +125,48 @@ def _advise_on_unknown(finding: Finding, run: Run) -> Advice:
         advice.fixes.append(Fix(_WATCH))
     advice.confirm = confirm
     return advice
+
+
+def _review_unknown(finding: Finding, run: Run) -> Finding:
+    first, loser = run.first_failure, finding.event.rank
+    if (
+        first
+        and first.status
+        and finding.error
+        and None not in (loser, first.rank)
+        and first.rank != loser
+    ):
+        # The rank that the launcher names left first, and the other only lost it.
+        finding.event, finding.sign, finding.match = first, None, None
+    elif finding.error and loser in run.probe.counts and "by peer" in finding.message:
+        counts = run.probe.counts
+        behind = {
+            rank
+            for rank, seen in counts.items()
+            if rank is not None and seen.event.backwards < counts[loser].event.backwards
+        }
+        if behind and first and first.rank == loser:
+            proof: list[Event] = [counts[min(behind)].event, counts[loser].event]
+            return replace(
+                finding,
+                cause=COLLECTIVE_MISMATCH,
+                sign=_LEFT_EARLY,
+                match=None,
+                ranks=behind,
+                before=proof,
+                context=None,
+            )
+    if run.alarm and not finding.error:
+        finding.before = [run.alarm]
+    return finding
+
+
+_LEFT_EARLY = Sign(
+    "",
+    "a rank ran out of batches and left while another still trained.",
+    "Give every rank the same number of batches (DistributedSampler, drop_last=True), or train "
+    "inside DDP's join().",
+)
 
 
 def _echo(pattern: str, says: str = "", fix: str = "", within: str = "") -> Sign:
@@ -183,6 +237,7 @@ UNKNOWN = Cause(
             r"|DeadKernelError"
         ),
     ],
+    review=_review_unknown,
     noise_at_exit=True,
 )
 CAUSES = [UNKNOWN, HEALTHY]

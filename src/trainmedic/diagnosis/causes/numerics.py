@@ -1,12 +1,10 @@
 """The numbers went wrong: a loss that is not finite, or an fp16 loss scale that fell to nothing."""
 
-from ...events import StepFinished, StepSkipped
+from ...events import Event, StepFinished, StepsCounted, StepSkipped
 from ...report import Fix
 from ..cause import Advice, Cause, Finding, Sign, Weight
+from ..counts import HOPELESS_SCALE, has_collapsed, has_diverged
 from ..run import Run
-
-# fairseq gives up at 1e-4. Healthy runs are known to dip to 0.25 and recover.
-_HOPELESS_SCALE = 2e-3
 
 
 def _at(step: StepFinished) -> str:
@@ -20,6 +18,19 @@ def _at(step: StepFinished) -> str:
 
 
 def _detect_nonfinite(run: Run) -> Finding | None:
+    return _of_logged_losses(run) or _of_probed_losses(run)
+
+
+def _of_probed_losses(run: Run) -> Finding | None:
+    if not (seen := run.probe.first_that(lambda counts: has_diverged(counts, run.running))):
+        return None
+    counts = seen.event
+    text = f"the loss given to backward was not finite {counts.nonfinite_in_a_row:,} times in a row"
+    proof = Event(source=counts.source, text=text)
+    return Finding(NONFINITE_LOSS, counts, seen.order, phase="train", after=[proof])
+
+
+def _of_logged_losses(run: Run) -> Finding | None:
     progress = run.progress
     streak = progress.nonfinite
     if not streak.exceeds(1):
@@ -71,6 +82,9 @@ def _advise_on_nonfinite(finding: Finding, run: Run) -> Advice:
     if isinstance(event, StepFinished):
         hidden = "" if event.nonfinite else ", which the log shows as 0.0"
         summary = f"the loss became NaN or infinite{_at(event)}{hidden}, and did not recover."
+    elif isinstance(event, StepsCounted):
+        when = f" at step {event.nonfinite_from + 1:,} of this run" if event.steps else ""
+        summary = f"the loss became NaN or infinite{when}, and did not recover."
     elif isinstance(event, StepSkipped):
         summary = "the gradients are NaN or infinite, so step after step is skipped."
     else:
@@ -83,7 +97,13 @@ def _advise_on_nonfinite(finding: Finding, run: Run) -> Advice:
     )
     if settings.on("fp16") or run.progress.overflows.first:
         advice.fixes.append(Fix(_half_precision_fix(run).text))
-    if isinstance(event, StepFinished) and not run.progress.last_finite:
+    # A log may begin late, as a bar's does when only its last state is printed.
+    from_the_start = (
+        isinstance(event, StepFinished) and (event.epoch or 0) <= 1 and event.bar is None
+    )
+    if (from_the_start and not run.progress.last_finite) or (
+        isinstance(event, StepsCounted) and event.nonfinite_in_a_row == event.backwards
+    ):
         advice.explanation = "It was never finite, so this is not divergence."
         advice.no_help = [
             "A lower learning rate, if this was the first step: no update had been made."
@@ -105,7 +125,8 @@ def _advise_on_nonfinite(finding: Finding, run: Run) -> Advice:
         )
     except ValueError:
         advice.fixes.append(Fix(f"{text}."))
-    if not settings.on("clip"):
+    clips_by_default = "trainer" in settings.frameworks and "clip" not in settings.options
+    if not (settings.on("clip") or clips_by_default):
         advice.fixes.append(settings.fix("Clip the gradients", {"clip": 1.0}))
     advice.fixes.append(
         Fix(
@@ -117,7 +138,17 @@ def _advise_on_nonfinite(finding: Finding, run: Run) -> Advice:
 
 
 def _detect_collapse(run: Run) -> Finding | None:
-    return _of_overflows(run) or _of_step_lines(run)
+    return _of_overflows(run) or _of_step_lines(run) or _of_probed_scale(run)
+
+
+def _of_probed_scale(run: Run) -> Finding | None:
+    if not (seen := run.probe.first_that(has_collapsed)):
+        return None
+    counts = seen.event
+    loss = "NaN or infinite" if counts.nonfinite_in_a_row else "finite"
+    text = f"GradScaler's scale is {counts.loss_scale:g}, and the loss is {loss}"
+    proof = Event(source=counts.source, text=text)
+    return Finding(LOSS_SCALE_COLLAPSE, counts, seen.order, phase="train", after=[proof])
 
 
 def _of_step_lines(run: Run) -> Finding | None:
@@ -127,7 +158,7 @@ def _of_step_lines(run: Run) -> Finding | None:
         return None
     # bf16 runs print a scale of 1 too, so there it takes a norm that stays NaN and no loss at all.
     at_the_floor = last.loss_scale <= 1 and last.loss is None and progress.bad_norm.exceeds(3)
-    if not (at_the_floor or (last.loss_scale <= _HOPELESS_SCALE and last.norm != "finite")):
+    if not (at_the_floor or (last.loss_scale <= HOPELESS_SCALE and last.norm != "finite")):
         return None
     return Finding(LOSS_SCALE_COLLAPSE, last, run.order, likely=True, phase="train")
 
@@ -138,7 +169,7 @@ def _of_overflows(run: Run) -> Finding | None:
         return None
     scale = overflows.last.event.loss_scale or 0
     unbroken = progress.skips.length if not progress.steps_since_skip else 0
-    hopeless = scale <= _HOPELESS_SCALE and overflows.length >= 2
+    hopeless = scale <= HOPELESS_SCALE and overflows.length >= 2
     at_the_floor = scale <= 1 and (
         (unbroken >= 8 and progress.skips.exceeds(8)) or progress.same_scale >= 10
     )
@@ -157,10 +188,15 @@ def _of_overflows(run: Run) -> Finding | None:
 
 def _advise_on_collapse(finding: Finding, run: Run) -> Advice:
     last = run.progress.overflows.last
-    fell = f" fell to {last.event.loss_scale:g}" if last else " fell to its minimum"
+    event = finding.event if isinstance(finding.event, StepsCounted) else last and last.event
+    fell = f" fell to {event.loss_scale:g}" if event else " fell to its minimum"
+    backward = isinstance(event, StepsCounted) and not event.nonfinite_in_a_row
     return Advice(
         f"the fp16 loss scale{fell}, and gradients still overflow, so every step is skipped.",
-        "When no scale is small enough, the overflow is in the forward pass: some activation "
+        "The loss itself is finite, so some operation has no finite gradient, such as a root or "
+        "a log at zero. torch.autograd.detect_anomaly() names it."
+        if backward
+        else "When no scale is small enough, the overflow is in the forward pass: some activation "
         "exceeds 65,504, or is NaN.",
         [
             Fix(_half_precision_fix(run).text),

@@ -62,14 +62,18 @@ def _signal_of(finding: Finding, run: Run) -> int | None:
     if "KeyboardInterrupt" in finding.event.text:
         return SIGNALS["SIGINT"]
     named = re.search(
-        r"SIG[A-Z]+\d?|signal:? (\d+|Terminated|Hangup)|(\d+) death signal", finding.message
+        r"SIG[A-Z]+\d?|signal:? (\d+|Terminated|Hangup|Killed)|(\d+) death signal", finding.message
     )
     if not named:
         return getattr(finding.event, "signal", None) or (
             run.signal.event.signal if run.signal else None
         )
     word = named[1] or named[2] or named[0]
-    return int(word) if word.isdigit() else {**SIGNALS, "Terminated": 15, "Hangup": 1}.get(word)
+    return (
+        int(word)
+        if word.isdigit()
+        else {**SIGNALS, "Terminated": 15, "Hangup": 1, "Killed": 9}.get(word)
+    )
 
 
 def _advise_on_signal(finding: Finding, run: Run) -> Advice:
@@ -100,8 +104,13 @@ def _advise_on_signal(finding: Finding, run: Run) -> Advice:
             else [],
         )
     name = signal_name(signal) if signal else "a signal"
+    who = (
+        "a DataLoader worker"
+        if "DataLoader worker" in finding.message
+        else name_ranks(finding.ranks, "the job")
+    )
     return Advice(
-        f"{name_ranks(finding.ranks, 'the job')} was ended from outside by {name}{when}.",
+        f"{who} was ended from outside by {name}{when}.",
         "It was not for lack of memory."
         if finding.after and signal == SIGNALS["SIGKILL"]
         else _how_far(run),
@@ -132,6 +141,18 @@ def _review_signal(finding: Finding, run: Run) -> Finding | None:
     if finding.error:
         finding.ranks = set()
     return finding
+
+
+def _detect_timeout(run: Run) -> Finding | None:
+    """timeout(1) returns 124 when its time is up."""
+    command = run.settings.command
+    if not (
+        run.end
+        and run.end.status == 124
+        and any(word.split("/")[-1] == "timeout" for word in command[:2])
+    ):
+        return None
+    return Finding(CAUSES[0], run.end, run.order, phase=run.phase)
 
 
 def _detect_signal(run: Run) -> Finding | None:
@@ -188,6 +209,7 @@ CAUSES = [
         signs=[Sign("MaxRuntimeExceeded")],
         signals={SIGNALS["SIGXCPU"]: Weight.CAUSE},
         stops={"time-limit": Weight.CAUSE},
+        detect=_detect_timeout,
         retryable=True,
         from_outside=True,
     ),

@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from ...events import Event, Resumed
+from ...events import Event, FactName, Resumed
 from ...frameworks import Knob
 from ...report import Fix
 from ..cause import Advice, Cause, Finding, Sign
@@ -175,8 +175,9 @@ def _advise(finding: Finding, run: Run) -> Advice:
 
 def _raise_unknown_budget(run: Run) -> Fix:
     settings, step = run.settings, run.resumed.event.step if run.resumed else None
-    for knob in ("steps", "epochs"):
-        if allowed := settings.number(knob):
+    budgets: dict[Knob, FactName] = {"steps": "budget_steps", "epochs": "budget_epochs"}
+    for knob, fact in budgets.items():
+        if allowed := settings.number(knob) or settings.count(fact):
             return settings.fix(
                 "Raise the budget, for instance to twice what it is", {knob: 2 * allowed}
             )

@@ -9,6 +9,7 @@ from ..cause import Advice, Cause, Finding, Weight
 from ..progress import Seen
 from ..run import Run
 
+_FAR_ENOUGH = 10  # steps, for a count from zero to be a new start and not an offset
 _NUMBERED = r"-shard\d|(?:step|epoch|iter|checkpoint)[-_=]?\d+"
 
 
@@ -52,7 +53,7 @@ def _starts_over(resumed: Resumed, first: StepFinished, run: Run) -> bool:
     if first.epoch is not None and (first.epoch > 1 or (resumed.epoch or 0) > 2):
         return first.epoch <= 1
     last = run.progress.last
-    if not resumed.step or first.step is None or last is None:
+    if not resumed.step or resumed.step < _FAR_ENOUGH or first.step is None or last is None:
         return False
     if first.bar is not None:
         # A bar may count the steps that remain, or jump ahead once it has begun.

@@ -1,6 +1,6 @@
 """The probe: reports a process's steps, loads, saves and uncaught exception to its supervisor.
 
-It starts no thread, holds no descriptor, prints nothing, and never waits for the supervisor. None
+It holds no descriptor, prints nothing, and never waits for the supervisor. None
 of its frames is on the stack while the job's code runs, so tracebacks and warnings are unchanged.
 """
 
@@ -18,3 +18,14 @@ def install() -> None:
     sys.meta_path.insert(0, hooks.Watcher())
     atexit.register(ending.report)
     os.register_at_fork(after_in_child=training.start_afresh)
+
+
+def attach(pipe: str, supervisor: int) -> None:
+    """To a process that is already running, and may have imported torch."""
+    if channel.PIPE:  # it is under `run`, which goes on hearing everything
+        channel.COPIES.append(pipe)
+        channel.announce()
+        return
+    channel.PIPE, channel.SUPERVISOR = pipe, str(supervisor)
+    install()
+    sys.meta_path[0].find_spec("torch", None)

@@ -13,6 +13,8 @@ import time
 from .calls import callers
 
 PIPE = os.environ.get("TRAINMEDIC_PIPE", "")
+SUPERVISOR = os.environ.get("TRAINMEDIC_SUPERVISOR", "")
+COPIES: list[str] = []  # further pipes
 # POSIX keeps writes of up to this size whole, however many ranks write at once.
 ATOMIC = 4096
 _ESCAPES = {code: f"\\u{code:04x}" for code in range(32)}
@@ -75,8 +77,13 @@ def rank() -> int | None:
 def _write(line: bytes) -> None:
     if len(line) > ATOMIC:
         return
+    for path in (PIPE, *COPIES):
+        _write_to(path, line)
+
+
+def _write_to(path: str, line: bytes) -> None:
     try:
-        pipe = os.open(PIPE, os.O_WRONLY | os.O_NONBLOCK)
+        pipe = os.open(path, os.O_WRONLY | os.O_NONBLOCK)
         try:
             os.write(pipe, line)
         finally:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import sys
 
-from . import calls, channel, ending, training, transfers
+from . import channel, ending, holdings, pulse, training, transfers
 from .calls import guarded
 
 TYPE_CHECKING = False
@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from types import CodeType
     from typing import Any
+
+_LABEL = "_zero_grad_profile_name"
 
 
 def _is_traced() -> bool:
@@ -61,6 +63,20 @@ def _before(owner: object, name: str, action: Callable[..., None]) -> None:
     setattr(owner, name, sys.modules["functools"].wraps(original)(hooked))
 
 
+def _on_zero_grad(optimizer: object) -> object:
+    """Reads the label that zero_grad gives the profiler."""
+    if _LABEL not in optimizer.__dict__:
+        raise AttributeError(_LABEL)
+    _unless_traced(training.on_zero_grad, ())
+    return optimizer.__dict__[_LABEL]
+
+
+def _on_optimizer(optimizer: object, label: object) -> None:
+    """Every optimizer sets that label as it is made."""
+    optimizer.__dict__[_LABEL] = label
+    _unless_traced(training.on_optimizer, (optimizer,))
+
+
 def _never_compile(code: CodeType) -> None:
     """After a graph break, dynamo would compile each frame of ours as if it were the job's."""
     dynamo = sys.modules["torch._C"]._dynamo.eval_frame
@@ -76,12 +92,16 @@ def _never_compile(code: CodeType) -> None:
 
 def _hook_torch(module: Any) -> None:
     channel.send("ProbeAttached", torch=True)
+    guarded(pulse.start)
     # Threads and exit handlers can take so long that the launcher kills the rank first.
     guarded(lambda: sys.modules["threading"]._register_atexit(ending.report))
-    for owner in (sys.modules[__name__], calls, channel, training, transfers, transfers.Transfer):
-        for function in vars(owner).values():
-            if hasattr(function, "__code__"):
-                _never_compile(function.__code__)
+    guarded(holdings.observe_failures)
+    modules = [sys.modules[name] for name in list(sys.modules) if name.startswith(__package__)]
+    members = [member for module in modules for member in vars(module).values()]
+    methods = [item for kind in members if isinstance(kind, type) for item in vars(kind).values()]
+    for function in (*members, *methods):
+        if isinstance(function, type(guarded)) and function.__module__.startswith(__package__):
+            _never_compile(function.__code__)
 
 
 def _hook_spawn(module: Any) -> None:
@@ -94,6 +114,7 @@ def _hook_optimizer(module: Any) -> None:
     _before(module.Optimizer, "__setstate__", training.on_optimizer_state)
     module.register_optimizer_step_post_hook(_after_step)
     # Without the step hook, every step would look skipped.
+    setattr(module.Optimizer, _LABEL, property(_on_zero_grad, _on_optimizer))
     scalers = sys.modules.get("torch.amp.grad_scaler") or sys.modules["torch.cuda.amp.grad_scaler"]
     _before(scalers.GradScaler, "_check_scale_growth_tracker", training.on_scaler_call)
 
@@ -108,6 +129,9 @@ class Watcher:
             ),
             "torch.autograd": lambda module: _before(
                 module, "_tensor_or_tensors_to_tuple", training.on_backward
+            ),
+            "torch.utils.data.dataloader": lambda module: _before(
+                module._BaseDataLoaderIter, "_next_index", pulse.on_batch
             ),
             "torch.optim.optimizer": _hook_optimizer,
             "torch.multiprocessing.spawn": _hook_spawn,

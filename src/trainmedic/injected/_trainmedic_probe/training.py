@@ -1,24 +1,32 @@
 """Counts backward passes and steps, and notices when an optimizer is restored.
 
 Limits: on torch 1.x only backward passes are counted. Skipped steps are not counted once an
-optimizer has been compiled. A step that a fused optimizer skips on a GPU counts as taken, because
-finding out would make the GPU wait.
+optimizer has been compiled. On a GPU the loss, the scale and a fused optimizer's skips are learnt
+late and at most ten times a second, so those counts are close but not exact.
 """
 
 from __future__ import annotations
 
+import sys
 import time
 
-from . import channel
-from .calls import callers
+from . import channel, holdings
+from .calls import callers, guarded
+from .numerics import Numbers
+from .stalls import Stall
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from types import FrameType
     from typing import Any
 
 _REPORT_INTERVAL = 0.1
 # A job may take a trial step before it resumes. One that has done more has trained.
 _TRIAL_STEPS = 1
+# zero_grad first asks whether the attribute that we watch exists, and then reads it.
+_READS_PER_ZERO_GRAD = 2
+# The frames from on_backward up to torch's. Searching for it would double the hook's cost.
+_HOOK_DEPTH = 4
 _BUDGETS = {
     "transformers.trainer": ("state", "max_steps"),
     "fairseq.trainer": ("cfg", "optimization", "max_update"),
@@ -28,18 +36,21 @@ _BUDGETS = {
 class _Counts:
     def __init__(self) -> None:
         self.steps = self.skipped = self.skipped_in_a_row = self.backwards = 0
-        self.steps_at_update = self.backwards_at_step = 0
+        self.steps_at_update = self.backwards_at_step = self.zero_grad_reads = 0
+        self.numbers = Numbers()
         self.unreported = self.restored = False
         self.reported_at = self.counted_at = 0.0
 
 
 _counts = _Counts()
+_stall = Stall()
 _steps_are_hidden = False
 
 
 def start_afresh() -> None:
-    global _counts
-    _counts = _Counts()
+    global _counts, _stall
+    weights, _counts, _stall = _stall.weights, _Counts(), Stall()
+    _stall.weights = weights
 
 
 def report_counts() -> None:
@@ -47,6 +58,7 @@ def report_counts() -> None:
     if counts.unreported:
         counts.unreported, counts.reported_at = False, time.time()
         text = f"{counts.steps:,} optimizer steps taken, {counts.skipped:,} skipped"
+        updates_are_seen = _stall.weights.have_optimizer() and not _steps_are_hidden
         channel.send(
             "StepsCounted",
             text=text
@@ -57,6 +69,10 @@ def report_counts() -> None:
             skipped=counts.skipped,
             skipped_in_a_row=counts.skipped_in_a_row,
             backwards=counts.backwards,
+            gpu_allocated=holdings.allocated,
+            updates_are_seen=updates_are_seen,
+            stall=_stall.state() if updates_are_seen else None,
+            **counts.numbers.state(),
         )
 
 
@@ -67,22 +83,58 @@ def _counted(at_once: bool) -> None:
         report_counts()
 
 
-def on_backward(*_: object) -> None:
-    _counts.backwards += 1
-    _counted(at_once=_counts.backwards == 1)
+def on_backward(given_gradients: object = None, *_: object) -> None:
+    counts = _counts
+    counts.backwards += 1
+    # Activation checkpointing and pipelines start from gradients, and have no loss.
+    if given_gradients is None:
+        guarded(_follow_pass, sys._getframe(_HOOK_DEPTH))
+    if not counts.steps and counts.counted_at >= holdings.next_reading:
+        guarded(holdings.read_allocated)
+    _counted(at_once=counts.backwards == 1)
+
+
+def _follow_pass(frame: FrameType) -> None:
+    if frame.f_code.co_name != "backward":
+        return  # autograd.grad leaves nothing for an optimizer
+    counts = _counts
+    loss = counts.numbers.on_loss(frame.f_locals["tensors"][0], counts.steps)
+    if loss is not None and counts.numbers.loss_scale is None:
+        _stall.on_loss(loss)
+    _stall.on_backward(counts.steps)
+
+
+def on_optimizer(optimizer: object) -> None:
+    _stall.weights.adopt(optimizer)
+
+
+def on_zero_grad() -> None:
+    counts = _counts
+    counts.zero_grad_reads += 1
+    if not counts.zero_grad_reads % _READS_PER_ZERO_GRAD and _stall.on_zero_grad(counts.steps):
+        _counted(at_once=False)
+
+
+def on_checkpoint_saved(path: str) -> None:
+    _stall.on_save(path)
+    if _stall.saves_again(path):
+        _counted(at_once=False)
 
 
 def on_step(optimizer: Any) -> None:
     counts = _counts
     overflow = optimizer.__dict__.get("found_inf")
-    if overflow is not None and getattr(overflow, "is_cpu", False) and overflow.item():
+    if overflow is not None and counts.numbers.overflowed(overflow):
         return
+    _stall.on_update()
     # A second optimizer, or one that wraps another, acts on the same gradients: that is one step.
     if counts.backwards and counts.backwards == counts.backwards_at_step:
         return
     counts.backwards_at_step = counts.backwards
     counts.steps += 1
     counts.skipped_in_a_row = 0
+    if counts.counted_at >= holdings.next_reading:
+        guarded(holdings.read_allocated)
     if counts.restored and counts.steps == 1:
         _report_budget()
     _counted(at_once=counts.steps <= 2)
@@ -94,10 +146,13 @@ def hide_steps() -> None:
     _steps_are_hidden = True
 
 
-def on_scaler_call(scaler: object, caller: str = "") -> None:
+def on_scaler_call(scaler: Any, caller: str = "") -> None:
     counts = _counts
     if caller == "update":
-        if counts.steps == counts.steps_at_update and not _steps_are_hidden:
+        skipped = counts.steps == counts.steps_at_update
+        if skipped or counts.numbers.wants_scale():
+            guarded(counts.numbers.on_scale, scaler._scale)
+        if skipped and not _steps_are_hidden:
             counts.skipped += 1
             counts.skipped_in_a_row += 1
             _counted(at_once=False)

@@ -11,6 +11,7 @@ from .calls import callers, guarded
 
 # A dataset may call torch.load for each sample. Past this many, only large or rare ones count.
 _FILES_IN_FULL, _LARGE_FILE = 50, 16 << 20
+_MOST_ENTRIES = 32
 
 _files, _reported_at = 0, 0.0
 
@@ -23,6 +24,16 @@ class Transfer:
 
     def __del__(self) -> None:
         guarded(lambda: channel.send("PhaseEnded", phase=self.phase))
+
+
+def _holds_state(saved: object, depth: int = 2) -> bool:
+    """Whether it is a model's or an optimizer's. Results and caches are saved this way too."""
+    if not isinstance(saved, dict):
+        return issubclass(type(saved), sys.modules["torch"].nn.Module)
+    if hasattr(saved, "_metadata") or "param_groups" in saved:
+        return True
+    values = zip(range(_MOST_ENTRIES if depth else 0), saved.values())
+    return any(_holds_state(value, depth - 1) for _, value in values)
 
 
 def on_open(opener: object, *_: object) -> None:
@@ -40,6 +51,8 @@ def on_open(opener: object, *_: object) -> None:
         return  # a buffer: tensors are pickled this way too
     phase, path = frame.f_code.co_name, os.fsdecode(name)
     size = os.path.getsize(path) if phase == "load" else None
+    if phase == "save" and _holds_state(frame.f_locals.get("obj")):
+        guarded(training.on_checkpoint_saved, path)
     _files += 1
     if _files > _FILES_IN_FULL and (size or 0) < _LARGE_FILE and time.time() - _reported_at < 1:
         return

@@ -1,0 +1,128 @@
+"""Seconds from the start of a hang to its verdict, under `run`, with `explain --pid`, and by peers.
+
+torchrun listens on every interface, so run this where there is only loopback:
+    unshare -rn sh -c 'ip link set lo up; python benchmarks/detection.py'
+"""
+
+import argparse
+import json
+import re
+import shlex
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import psutil
+
+JOB = str(Path(__file__).parents[1] / "tests" / "jobs" / "stuck.py")
+TRAINMEDIC = [sys.executable, "-m", "trainmedic"]
+TORCHRUN = [sys.executable, "-m", "torch.distributed.run"]
+GIVE_UP_AFTER = 60
+# The way that it hangs, at which step (-1 is before DDP's constructor), and on how many ranks.
+HANGS = [
+    *(
+        (way, 10, 2)
+        for way in ("sleep", "spin", "gil", "stop", "skip", "mismatch", "worker", "crash")
+    ),
+    ("sleep", -1, 2),
+    ("sleep", 10, 8),
+    ("lock", 10, 1),
+]
+
+
+@contextmanager
+def hung(command: list[str]) -> Iterator[tuple[int, Path, float]]:
+    """A job's process id, its folder and the time that it hung."""
+    with tempfile.TemporaryDirectory() as scratch, open(Path(scratch, "output"), "wb") as output:
+        process = psutil.Popen(command, cwd=scratch, stdout=output, stderr=output)
+        try:
+            began = Path(scratch, "began")
+            if not wait_for(lambda: began.exists() and began.read_text(), 180):
+                sys.exit(Path(scratch, "output").read_text())
+            yield process.pid, Path(scratch), float(began.read_text())
+        finally:
+            for member in [process, *process.children(recursive=True)]:
+                with suppress(psutil.Error):
+                    member.kill()
+            process.wait()
+
+
+def wait_for(condition: Callable[[], object], seconds: float) -> bool:
+    deadline = time.monotonic() + seconds
+    while not condition() and time.monotonic() < deadline:
+        time.sleep(0.05)
+    return bool(condition())
+
+
+def job(way: str, at: int, ranks: int, launcher: list[str] = TORCHRUN) -> list[str]:
+    return [*launcher, f"--nproc-per-node={ranks}", JOB, way, str(at), "600"]
+
+
+def verdict(report: dict, seconds: float) -> str:
+    return f"{seconds:.1f} s: `{report['cause']}`, rank {report['ranks']}"
+
+
+def under_run(command: list[str]) -> str:
+    with hung([*TRAINMEDIC, "run", "--run-dir=run", "--json=report.json", "--", *command]) as (
+        _,
+        folder,
+        began,
+    ):
+        report = folder / "report.json"
+        wait_for(lambda: report.exists() and "hang" in report.read_text(), GIVE_UP_AFTER)
+        return verdict(json.loads(report.read_text()), time.time() - began)
+
+
+def from_outside(command: list[str]) -> str:
+    with hung(command) as (pid, _, _):
+        time.sleep(1)
+        start = time.monotonic()
+        look = subprocess.run(
+            [*TRAINMEDIC, "explain", f"--pid={pid}", "--json=-"], capture_output=True
+        )
+        return verdict(json.loads(look.stdout), time.monotonic() - start)
+
+
+def by_peer(command: list[str]) -> str:
+    with hung(command) as (_, folder, began):
+        seen = (folder / "output").stat().st_size
+
+        def spoke() -> bool:
+            return bool(
+                re.search(
+                    rb"(?i)hang|stall|stuck|time.?out", (folder / "output").read_bytes()[seen:]
+                )
+            )
+
+        return (
+            f"{time.time() - began:.1f} s"
+            if wait_for(spoke, GIVE_UP_AFTER)
+            else f"nothing in {GIVE_UP_AFTER} s"
+        )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument(
+        "--peer", action="append", default=[], help="a launcher that takes torchrun's arguments"
+    )
+    peers = parser.parse_args().peer
+    print("| Hang | Step | Ranks | `run` | `explain --pid` |\n|---|---|---|---|---|")
+    for way, at, ranks in HANGS:
+        command = job(way, at, ranks)
+        print(
+            f"| {way} | {at} | {ranks} | {under_run(command)} | {from_outside(command)} |",
+            flush=True,
+        )
+    for peer in peers:
+        print(f"{peer}: {by_peer(job(*HANGS[0], launcher=shlex.split(peer)))}", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,138 @@
+"""`explain --pid`: looks at a job that was not started under `run`, for a few seconds."""
+
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from ..errors import TrainmedicError
+from ..events import Event, JobStarted, Noticed, Pulse, SourceBegan
+from ..redaction import Redactor
+from . import stacks
+from .processes import Process, Tree
+from .standstill import Observer, describe, stands_still
+
+_WINDOW, _WINDOWS, _LOOKS = 2.0, 3, 6
+_LAUNCHERS = ("torchrun", "torch.distributed", "deepspeed", "accelerate", "mpirun", "slurmstepd")
+
+
+def inspect(pid: int) -> Iterator[Event]:
+    """`pid` may be the launcher, a rank or a worker. Nothing is paused or signalled."""
+    try:
+        root = _launcher_of(psutil.Process(pid))
+        command, environment = root.cmdline(), psutil.Process(pid).environ()
+    except psutil.AccessDenied:
+        raise TrainmedicError(
+            f"not permitted to look at process {pid}: run this as its user, or with sudo"
+        ) from None
+    except (psutil.Error, ValueError, OverflowError):
+        raise TrainmedicError(f"there is no process {pid}") from None
+    tree = Tree(root.pid)
+    tree.scan()
+    pythons = [member for member in tree.members.values() if _has_mapped(member, "libtorch")]
+    if not pythons:
+        raise TrainmedicError(f"neither process {pid} nor any that it started has loaded PyTorch")
+
+    redactor, observer = Redactor(command, environment), Observer()
+    yield SourceBegan()
+    yield JobStarted(command=redactor.command(command))
+    began = time.monotonic()
+    for window in range(_WINDOWS + 1):
+        with ThreadPoolExecutor(8) as pool:
+            pulses = pool.map(lambda member, first=not window: _pulse(member, first), pythons)  # type: ignore[misc]
+            observer.pulses = {pulse.pid: pulse for pulse in pulses if pulse and pulse.pid}
+        if not observer.pulses:
+            raise TrainmedicError(f"py-spy could not read any stack of job {root.pid}")
+        for pulse in observer.pulses.values():
+            pulse.time = time.time()
+        tree.scan()
+        seen = observer.observe(tree.members)
+        if window and not stands_still(seen):
+            doing = ", ".join(sorted({one.activity for one in seen if one.trains}))
+            yield Noticed(
+                text=f"Its processes are {doing}. Without the probe, a livelock or a NaN loss "
+                "cannot be seen."
+            )
+            return
+    standstill = describe(seen, time.monotonic() - began)
+    standstill.brief = True
+    yield redactor.value(standstill)
+
+
+def _launcher_of(process: psutil.Process) -> psutil.Process:
+    """The highest ancestor that is still part of the job."""
+    root = process
+    for parent in process.parents():
+        with suppress(psutil.Error):
+            launches = any(name in word for word in parent.cmdline()[:3] for name in _LAUNCHERS)
+            if (
+                _has_mapped(Process(parent), "libtorch")
+                and parent.pid == root.ppid()
+                and _inherits(root, parent)
+            ):
+                root = parent
+            elif launches:
+                return parent
+    return root
+
+
+def _inherits(child: psutil.Process, parent: psutil.Process) -> bool:
+    """A worker or a rank, and not just a program that another with torch happened to start."""
+    command = child.cmdline()
+    return (
+        command == parent.cmdline()
+        or "--multiprocessing-fork" in command
+        or "LOCAL_RANK" in child.environ()
+    )
+
+
+def _has_mapped(member: Process, name: str) -> bool:
+    try:
+        return name.encode() in Path(f"/proc/{member.handle.pid}/maps").read_bytes()
+    except OSError:
+        return False
+
+
+def _pulse(member: Process, first: bool) -> Pulse | None:
+    """What the probe would have said."""
+    pid, looks = member.handle.pid, []
+    deadline = time.monotonic() + (0 if first else _WINDOW)
+    while not looks or time.monotonic() < deadline:
+        if stack := stacks.main_stack(pid):
+            looks.append(stack)
+        elif time.monotonic() > deadline:
+            return None
+        time.sleep(max(0, min(_WINDOW / _LOOKS, deadline - time.monotonic())))
+    frames = looks[-1].frames
+    functions = {frame.function for frame in frames}
+    if not frames or ("_worker_loop" in functions and "fetch" not in functions):
+        return None
+    places = {
+        (stack.frames[-1].file, stack.frames[-1].line): stack.frames[-1]
+        for stack in looks
+        if stack.frames
+    }
+    return Pulse(
+        pid=pid,
+        rank=member.rank if member.rank is not None else _spawn_index(member, functions),
+        frames=frames[-40:],
+        places=list(places.values()),
+        released=sum(not stack.owns_gil for stack in looks) / len(looks),
+        worker="_worker_loop" in functions,
+        on_gpu=_has_mapped(member, "/dev/nvidia"),
+    )
+
+
+def _spawn_index(member: Process, functions: set[str]) -> int | None:
+    """mp.spawn sets no variable, but starts its processes in the order of their ranks."""
+    if "_wrap" not in functions:
+        return None
+    with suppress(psutil.Error, ValueError):
+        siblings = psutil.Process(member.parent).children()
+        return sorted(
+            one.pid for one in siblings if "--multiprocessing-fork" in one.cmdline()
+        ).index(member.handle.pid)
+    return None

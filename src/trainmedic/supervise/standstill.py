@@ -1,0 +1,240 @@
+"""Notices when no process of the job has worked for longer than its rhythm allows."""
+
+import os
+import re
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from typing import NamedTuple
+
+import msgspec
+import psutil
+
+from ..events import Event, Frame, ProgressResumed, Pulse, Stand, Standstill
+from . import activity, stacks
+from .activity import Activity, Rates, Reading
+from .loops import code_at
+from .processes import Process
+
+# Seconds without any work. The longer ones are for what is often slow and shows no sign of life.
+_PATIENCE, _FOR_NATIVE_CODE, _FOR_TRANSFERS, _FOR_OTHER_NODES = 9, 60, 120, 300
+_LONGEST_RHYTHM = 900
+_SILENT_AFTER = 2.5
+_MOST_STANDS = 12
+_TRANSFER = re.compile(
+    r"(?:serialization|/socket|/ssl|http/client|filelock/\w+|/shutil)\.py |safetensors|/_inductor/"
+    r"|distributed/checkpoint/| _?(?:save|download|upload)(?:_|$)",
+    re.MULTILINE,
+)
+_LAUNCHER = re.compile(
+    r"distributed/(?:elastic|launcher)/|multiprocessing/spawn\.py join|launcher/launch\.py"
+)
+
+
+class Seen(NamedTuple):
+    process: Process
+    pulse: Pulse | None
+    activity: Activity
+    trains: bool  # a rank, and not a helper
+
+
+class Observer:
+    """Reads every process of the job, each against its reading before."""
+
+    def __init__(self) -> None:
+        self.pulses: dict[int, Pulse] = {}
+        self._readings: dict[int, tuple[Reading, Pulse | None]] = {}
+
+    def forget(self) -> None:
+        self._readings = {}
+
+    def observe(self, members: Mapping[int, Process]) -> list[Seen]:
+        """A process is missing the first time that it is read."""
+        self.pulses = {pid: pulse for pid, pulse in self.pulses.items() if pid in members}
+        trainers, launchers = _roles(members, self.pulses)
+        earlier, self._readings, seen = self._readings, {}, []
+        for pid, process in members.items():
+            pulse = self.pulses.get(pid)
+            reading = None if pid in launchers else activity.read(pid, pulse and pulse.thread)
+            if not reading or reading.state == "Z":
+                continue
+            self._readings[pid] = reading, pulse
+            if pid not in earlier:
+                seen.append(Seen(process, pulse, "working", pid in trainers))
+                continue
+            rates = Rates.between(earlier[pid][0], reading)
+            fresh = pulse is not None and time.time() - (pulse.time or 0) < _SILENT_AFTER
+            if pulse and fresh:
+                doing = (
+                    "working"
+                    if pulse.moved
+                    else activity.of_stack(
+                        pulse, earlier[pid][1], rates, pid in trainers and pulse.rank is not None
+                    )
+                )
+            else:
+                doing = activity.of_silent(rates) if pid in trainers else activity.of_helper(rates)
+            seen.append(
+                Seen(process, pulse if fresh or pid in trainers else None, doing, pid in trainers)
+            )
+        return seen
+
+
+def _roles(
+    members: Mapping[int, Process], pulses: Mapping[int, Pulse]
+) -> tuple[set[int], set[int]]:
+    """The processes that train, and those that only started them."""
+    candidates = {
+        pid
+        for pid, pulse in pulses.items()
+        if not (pulse.worker or _LAUNCHER.search(_as_text(pulse.frames)))
+    }
+    ranked = {pid for pid in candidates if pulses[pid].rank is not None}
+    chosen = ranked or {pid for pid in candidates if pulses[pid].steps} or candidates
+    lineage = {pid: _ancestors(members, pid) for pid in chosen}
+    # What a rank forks or spawns inherits its rank, and is its helper.
+    trainers = {
+        pid
+        for pid in chosen
+        if not any(
+            other in chosen and pulses[other].rank == pulses[pid].rank for other in lineage[pid]
+        )
+    }
+    return trainers, {other for pid in trainers for other in lineage[pid]} - trainers
+
+
+def _ancestors(members: Mapping[int, Process], pid: int) -> list[int]:
+    found: list[int] = []
+    while (pid := members[pid].parent) in members and pid not in found:
+        found.append(pid)
+    return found
+
+
+def _as_text(frames: list[Frame]) -> str:
+    return "\n".join(f"{frame.file} {frame.function}" for frame in frames)
+
+
+def stands_still(seen: list[Seen]) -> bool:
+    trainers = [one.activity for one in seen if one.trains]
+    # All of them stopped is Ctrl-Z, or a scheduler's suspension.
+    if not trainers or "resting" in trainers or set(trainers) == {"stopped"}:
+        return False
+    return not any(one.activity == "working" for one in seen)
+
+
+def describe(seen: list[Seen], seconds: float) -> Standstill:
+    """Ranks with equal stacks become one stand, so that hundreds fit in one event."""
+    stands: dict[object, Stand] = {}
+    for one in seen:
+        pulse, doing, pid = one.pulse, one.activity, one.process.handle.pid
+        worker = not one.trains and (
+            pulse.worker if pulse else one.process.worker and doing == "stopped"
+        )
+        if not (one.trains or worker) or doing in ("working", "resting"):
+            continue
+        frames = pulse.frames if pulse else []
+        if doing in ("stopped", "holding the GIL") and len(stands) < _MOST_STANDS:
+            frames = _stack_from_outside(pid)
+        collective = pulse.collective if pulse and doing == "waiting" else None
+        steps = pulse.steps if pulse else 0
+        key = doing, worker, steps, msgspec.json.encode([frames, collective])
+        if key not in stands:
+            stands[key] = Stand(
+                doing, pid, [], _with_code(frames, one.process), collective, steps, worker
+            )
+        rank = pulse.rank if pulse and pulse.rank is not None else one.process.rank
+        stands[key].ranks += [] if rank is None else [rank]
+    smallest = sorted(
+        stands.values(), key=lambda stand: (stand.stance == "waiting", len(stand.ranks))
+    )
+    kept = smallest[: _MOST_STANDS - 1] + smallest[_MOST_STANDS - 1 :][-1:]
+    return Standstill(
+        source="trainmedic",
+        time=time.time(),
+        seconds=seconds,
+        stands=kept,
+        world_size=_world_size(seen),
+    )
+
+
+def _stack_from_outside(pid: int) -> list[Frame]:
+    with suppress(stacks.DeniedError):
+        for _ in range(3):
+            if stack := stacks.main_stack(pid):
+                return stack.frames[-40:]
+    return []
+
+
+def _with_code(frames: list[Frame], process: Process) -> list[Frame]:
+    folder = ""
+    with suppress(psutil.Error):
+        folder = process.handle.cwd()
+    return [
+        msgspec.structs.replace(
+            frame, code=code_at(Frame(os.path.join(folder, frame.file), frame.line))
+        )
+        for frame in frames
+    ]
+
+
+def _world_size(seen: list[Seen]) -> int | None:
+    stated = (one.process.environment.get("WORLD_SIZE", "") for one in seen if one.trains)
+    return next((int(size) for size in stated if size.isdecimal()), None)
+
+
+class StandstillWatch:
+    def __init__(self) -> None:
+        self.standing = False  # a standstill has been reported, and not withdrawn
+        self._observer = Observer()
+        self._worked_at = self._checked_at = time.monotonic()
+        self._moved = False
+        self._longest_pause = 0.0
+
+    def hear(self, pulse: Pulse) -> None:
+        if pulse.pid:
+            self._observer.pulses[pulse.pid] = pulse
+            self._moved |= pulse.moved
+
+    def check(self, members: Mapping[int, Process]) -> Iterator[Event]:
+        now, checked_at = time.monotonic(), self._checked_at
+        self._checked_at, moved, self._moved = now, self._moved, False
+        # We were stopped or starved ourselves, and saw nothing of that time.
+        blind = now - checked_at > _PATIENCE / 2
+        if blind and not self.standing:
+            self._worked_at = now
+        if moved or blind or not self._observer.pulses:
+            self._observer.forget()
+            if moved or not self.standing:
+                yield from self._worked(now, checked_at)
+            return
+        seen = self._observer.observe(members)
+        first_look = all(one.activity == "working" for one in seen) and self.standing
+        if not stands_still(seen):
+            if seen and not first_look:
+                yield from self._worked(now, checked_at)
+        elif not self.standing and now - self._worked_at >= self._patience(seen):
+            self.standing = True
+            yield describe(seen, now - self._worked_at)
+
+    def _worked(self, now: float, idle_until: float) -> Iterator[Event]:
+        pause, self._worked_at = idle_until - self._worked_at, now
+        self._longest_pause = min(max(self._longest_pause, pause), _LONGEST_RHYTHM)
+        if self.standing:
+            self.standing = False
+            yield ProgressResumed(source="trainmedic", time=time.time(), seconds=pause)
+
+    def _patience(self, seen: list[Seen]) -> float:
+        trainers = [one for one in seen if one.trains]
+        stuck = [one for one in seen if one.pulse and one.activity != "waiting"]
+        limits = [_PATIENCE, 2 * self._longest_pause]
+        if any(
+            one.pulse and one.activity == "idle" and _TRANSFER.search(_as_text(one.pulse.frames))
+            for one in stuck
+        ):
+            limits.append(_FOR_TRANSFERS)
+        # Ranks that all make the same long call are hardly stuck by chance.
+        if len(trainers) > 1 and all(one.activity == "holding the GIL" for one in trainers):
+            limits.append(_FOR_NATIVE_CODE)
+        if not any(one.trains for one in stuck) and len(trainers) < (_world_size(seen) or 0):
+            limits.append(_FOR_OTHER_NODES)
+        return max(limits)
