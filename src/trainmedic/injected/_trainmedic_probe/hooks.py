@@ -67,7 +67,8 @@ def _on_zero_grad(optimizer: object) -> object:
     """Reads the label that zero_grad gives the profiler."""
     if _LABEL not in optimizer.__dict__:
         raise AttributeError(_LABEL)
-    _unless_traced(training.on_zero_grad, ())
+    if not _is_traced():
+        guarded(training.on_zero_grad)
     return optimizer.__dict__[_LABEL]
 
 
