@@ -97,6 +97,22 @@ def accumulate(loop):
             loop.optimizer.zero_grad()
 
 
+def engine(loop):
+    """Accumulates as DeepSpeed does: nothing near the call of backward says that it trains."""
+
+    def backward():
+        loop.loss().backward()
+
+    for count in itertools.count(1):
+        backward()
+        time.sleep(0.07)
+        if count % 70 == 0:
+            loop.optimizer.step()
+            loop.optimizer.zero_grad()
+        if count >= 140 and os.path.exists(f"{loop.name}.stop"):
+            return
+
+
 def manual(loop):
     if "bare" in loop.name:
         del loop.optimizer

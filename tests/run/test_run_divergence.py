@@ -32,6 +32,7 @@ SICK = {
 HEALTHY = [
     "accumulate",
     "accumulate-first-saves",
+    "engine",
     "scaler-first-searching-saves",
     "search-first-saves",
     "manual-first-saves",

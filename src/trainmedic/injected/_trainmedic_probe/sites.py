@@ -32,6 +32,9 @@ class Sites:
                 self._known.add(site)
             self._last, self._last_step = site, step
 
+    def is_guessing(self) -> bool:
+        return not self._known
+
     def training_place(self) -> str | None:
         """The caller's file and line, if it is the training loop."""
         stack = _stack()

@@ -26,12 +26,17 @@ class Calls:
     def __init__(self) -> None:
         self.sites = Sites()
         self.count = self.unseen = 0
+        self.doubtful = 0  # guessed to be an evaluation's, so they only raise `most`
         self.most = 0  # that one update has taken
         self.looked_at = 0.0
         self.from_training = True  # at the last look
 
     def clear(self) -> None:
-        self.count, self.unseen, self.from_training = 0, 0, True
+        self.count = self.unseen = self.doubtful = 0
+        self.from_training = True
+
+    def total(self) -> int:
+        return self.count + self.unseen + self.doubtful
 
 
 class Stall:
@@ -58,8 +63,8 @@ class Stall:
             passes.unseen = clearings.unseen = 0  # as nearly every step is
             self._since, self._lowest_loss = 0.0, None
             return
-        passes.most = max(passes.most, passes.count + passes.unseen)
-        clearings.most = max(clearings.most, clearings.count + clearings.unseen, self._found_clear)
+        passes.most = max(passes.most, passes.total())
+        clearings.most = max(clearings.most, clearings.total(), self._found_clear)
         if self._saves:
             self._most_saves = max(self._most_saves, *self._saves.values())
         self._begin()
@@ -125,6 +130,7 @@ class Stall:
         place = self.weights.have_optimizer() and calls.sites.training_place()
         throughout, calls.from_training = calls.from_training, bool(place)
         if not place:
+            calls.doubtful += unseen if calls.sites.is_guessing() else 0
             return False
         calls.count += unseen if throughout else 1
         self._place = place if calls is self._passes else self._place or place
