@@ -24,7 +24,8 @@ _DELIVERY = 0.7
 def explain(*sources: str | os.PathLike[str], pid: int | None = None) -> Report:
     """Says why a job ended, from its log files, folders, run directory, or "-" for standard input.
 
-    Several sources are one job, and `pid` adds a look at its running processes. Raises TrainmedicError if they cannot be read.
+    Several sources are one job, and `pid` adds a look at its running processes.
+    Raises TrainmedicError if they cannot be read.
     """
     paths = [os.fspath(source) for source in sources]
     if pid is not None:

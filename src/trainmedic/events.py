@@ -347,6 +347,7 @@ class Pulse(Event):
     waiting: float = 0  # the share of the second that it spent in collectives
     frames: list[Frame] = []
     places: list[Frame] = []  # each innermost frame that it was seen in
+    threads: list[Frame] = []  # the innermost frames of some other threads
     released: float = 0  # the share of looks at which it did not hold the GIL
     collective: Collective | None = None
     worker: bool = False  # of a DataLoader
@@ -408,8 +409,11 @@ def shows_training(event: Event) -> bool:
 
 
 AnyEvent = (
-    Pulse | Standstill | ProgressResumed | JobEndedByUs |
-    SourceBegan
+    Pulse
+    | Standstill
+    | ProgressResumed
+    | JobEndedByUs
+    | SourceBegan
     | Launched
     | Fact
     | OptionSet
@@ -427,7 +431,9 @@ AnyEvent = (
     | RanksHeard
     | JobStarted
     | ProbeAttached
-    | SignalSent | EndsBadly | LineRepeated
+    | SignalSent
+    | EndsBadly
+    | LineRepeated
     | MemorySampled
     | SharesSampled
     | ResourceSampled

@@ -62,6 +62,9 @@ def hang():
     if WAY == "stop":
         os.kill(os.getpid(), signal.SIGSTOP)  # stop
     if WAY == "lock":
+        subprocess.run(
+            "setsid sleep 300 >/dev/null 2>&1 &", shell=True
+        )  # --stop-after must find it
         threading.Event().wait()  # lock
     if WAY == "mismatch":
         dist.barrier()  # mismatch

@@ -127,7 +127,7 @@ def test_a_debugger_a_suspension_and_a_slow_rank(launch):
 
 
 def test_a_job_that_was_not_started_under_run(launch):
-    ways = ("sleep", "spin", "stop", "mismatch", "worker", "evaluate")
+    ways = ("sleep", "spin", "gil", "stop", "mismatch", "worker", "evaluate")
     jobs = {way: launch(way, job(way)) for way in ways}
     try:
         looks = {}

@@ -88,6 +88,7 @@ def test_only_the_probe_is_added_to_the_environment():
     seen = dict(os.fsdecode(line).split("=", 1) for line in lines)
     assert seen.pop("PYTHONPATH").endswith("injected:mine")
     assert seen.pop("TRAINMEDIC_PIPE")
+    assert seen.pop("TRAINMEDIC_SUPERVISOR")
     assert {**seen, "PYTHONPATH": "mine"} == {**given, "X": "\udcff"}
 
 

@@ -68,7 +68,9 @@ def _completed(finding: Finding, run: Run) -> Finding:
         finding.phase = finding.cause.phase
     if finding.phase == "unknown" and finding.weight != Weight.WAIT:
         finding.phase = run.phase
-    if finding.fatal and finding.error and run.advances - finding.advances > 1:
+    # Steps after a printed error cast doubt on it. After the probe's, they are late output.
+    printed = finding.error is not None and finding.error.pid is None
+    if finding.fatal and printed and run.advances - finding.advances > 1:
         finding.likely = True
     return finding
 

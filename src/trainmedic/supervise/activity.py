@@ -16,11 +16,12 @@ from ..events import Frame, Pulse, Stance
 from .loops import code_at, enclosing_loop
 
 Activity = Stance | Literal["working", "resting"]
+Awaited = Literal["child", "thread", "something"] | None
 
 # Shares of a core. Idle background threads, such as gloo's and wandb's, stay below the first.
 _BUSY, _FLAT_OUT = 0.04, 0.15
-# Bytes a second that a logger or a heartbeat does not reach, and fresh pages a second.
-_TRICKLE, _GROWING = 4096, 100
+# Bytes a second of a chatty loop and of a real transfer, and fresh pages a second.
+_TRICKLE, _STREAM, _GROWING = 4096, 1 << 16, 100
 _FEW_LINES = 6
 _TICKS = os.sysconf("SC_CLK_TCK")
 
@@ -34,6 +35,7 @@ _COLLECTIVE = re.compile(
 _BLOCKING = re.compile(
     r"/(?:threading|queue|selectors|subprocess|popen_fork|connection|file_baton)\.py$"
 )
+_NETWORK = re.compile(r"/(?:socket|ssl|http/client)\.py$")
 _POLLS_FILES = re.compile(r"genericpath|pathlib|/(?:threading|queue)\.py$")
 
 
@@ -112,8 +114,38 @@ class Rates(NamedTuple):
 
 def of_helper(rates: Rates) -> Activity:
     """A process that has no stack to show."""
-    busy = rates.main_cpu + rates.other_cpu > _BUSY or rates.main_io or rates.other_io > _TRICKLE
-    return "stopped" if rates.state == "T" else "working" if busy or rates.state == "D" else "idle"
+    if rates.state == "T":
+        return "stopped"
+    cpu, io = rates.main_cpu + rates.other_cpu, rates.main_io + rates.other_io
+    return "working" if cpu > 2 * _BUSY or io > _STREAM or rates.state == "D" else "idle"
+
+
+def stirs(rates: Rates, awaited: Awaited) -> bool:
+    """Whether a little activity, such as a logger has too, may be what a rank is waiting for."""
+    cpu, io = rates.main_cpu + rates.other_cpu, rates.main_io + rates.other_io
+    # A download into memory shows only as waking up, since sockets are not counted as I/O.
+    return bool(awaited and (cpu > _BUSY or io or (awaited == "child" and rates.wakeups)))
+
+
+def awaits(pulse: Pulse, rates: Rates) -> Awaited:
+    """What a process that does nothing itself may be waiting for."""
+    stack = "\n".join(f"{frame.file} {frame.function}" for frame in pulse.frames)
+    code = "".join(map(code_at, _own(pulse.frames)[-1:]))
+    loop_test = "".join(
+        code_at(Frame(one.file, (one.line or 1) - 1)) for one in _own(pulse.frames)[-1:]
+    )
+    if (
+        re.search(r"(?:subprocess|popen_fork|multiprocessing/pool)\.py", stack)
+        or ".system(" in code
+    ):
+        return "child"
+    if re.search(r"threading\.py join|concurrent/futures/", stack) or re.search(
+        r"is_alive\(|\.done\(", loop_test
+    ):
+        return "thread"
+    return (
+        "something" if rates.wakeups or re.search(r"dataloader|threading\.py wait", stack) else None
+    )
 
 
 def of_silent(rates: Rates) -> Activity:
@@ -129,7 +161,7 @@ def of_stack(pulse: Pulse, before: Pulse | None, rates: Rates, among_ranks: bool
         return of_silent(rates)
     if pulse.crashed:  # whatever the threads that keep it alive may be doing
         return "idle"
-    if _rests(pulse.frames):
+    if _rests(pulse.frames, among_ranks and not rates.wakeups):
         return "resting"
     if (
         before
@@ -140,30 +172,46 @@ def of_stack(pulse: Pulse, before: Pulse | None, rates: Rates, among_ranks: bool
         return "working"
     if among_ranks and _waits(pulse, rates):
         return "waiting"
-    if rates.state == "D" or rates.other_cpu > _BUSY or rates.faults > _GROWING:
+    if rates.state == "D" or rates.faults > _GROWING or rates.main_io > _TRICKLE:
         return "working"
-    innermost = pulse.frames[-1]
-    blocked = len(pulse.places) <= 2 and all(_BLOCKING.search(place.file) for place in pulse.places)
-    # What it waits for may be a thread that does little but write.
-    if rates.other_io > (_TRICKLE / 16 if blocked else 4 * _TRICKLE) or rates.main_io > _TRICKLE:
+    if _threads_work(pulse, rates):
         return "working"
     if len(pulse.places) == 1 and not (rates.main_cpu or rates.wakeups or rates.main_io):
         return "idle"
     if _spins(pulse, rates):
         return "spinning" if rates.main_cpu > _FLAT_OUT else "idle"
+    # Only py-spy can show the stack of a call that keeps the GIL.
+    if among_ranks and pulse.thread is None and len(pulse.places) == 1 and not pulse.released:
+        return "holding the GIL"
     # A DataLoader, a join or a queue wakes now and then, only to wait again.
+    blocked = len(pulse.places) <= 2 and all(_BLOCKING.search(place.file) for place in pulse.places)
     loop = enclosing_loop(_own(pulse.frames)[-1:])
-    waits_in_library = "dataloader" in "".join(frame.file for frame in pulse.frames) or not loop
-    quiet = rates.main_cpu < _BUSY and not rates.main_io and _BLOCKING.search(innermost.file)
-    return "idle" if blocked and quiet and waits_in_library else "working"
+    in_library = any("dataloader" in frame.file for frame in pulse.frames) or not loop
+    quiet = rates.main_cpu < _BUSY and not rates.main_io
+    return "idle" if blocked and quiet and in_library else "working"
 
 
-def _rests(frames: list[Frame]) -> bool:
+def _threads_work(pulse: Pulse, rates: Rates) -> bool:
+    """Loggers and monitors are always a little busy, so a little counts only if it is awaited."""
+    if rates.other_cpu > 2 * _BUSY or rates.other_io > _STREAM:
+        return True
+    awaited = awaits(pulse, rates)
+    if awaited != "thread":
+        return bool(awaited) and (rates.other_cpu > _BUSY or rates.other_io > _TRICKLE)
+    loops = (enclosing_loop([frame]) for frame in _own(pulse.threads))
+    return (
+        bool(rates.other_io or rates.other_cpu > _BUSY)
+        or any(_NETWORK.search(frame.file) or "/torch/" in frame.file for frame in pulse.threads)
+        or any(loop and not loop.only_polls for loop in loops)
+    )
+
+
+def _rests(frames: list[Frame], others_may_wait: bool) -> bool:
     """At a prompt, in a debugger, or in a server's or a notebook's event loop."""
     return (
         any(_DEBUGGER.search(frame.file) for frame in frames)
-        or any(_EVENT_LOOP.search(frame.file) for frame in frames[-2:])
-        or bool(re.search(r"\binput\(|stdin\b", code_at(frames[-1])))
+        or (any(_EVENT_LOOP.search(frame.file) for frame in frames[-2:]) and not others_may_wait)
+        or bool(re.search(r"\binput\(|sys\.stdin", code_at(frames[-1])))
     )
 
 
@@ -204,10 +252,12 @@ def _spins(pulse: Pulse, rates: Rates) -> bool:
         return False
     loop = enclosing_loop(own[-2:])
     if rates.main_cpu <= _FLAT_OUT:
-        return bool(loop and loop.only_polls and (loop.endless or not rates.main_cpu > _BUSY))
+        # A bounded loop that only sleeps is a hang too, unless it reports its progress.
+        asleep = not rates.main_io and rates.main_cpu < _BUSY and "sleep(" in code_at(own[-1])
+        return bool(loop and loop.only_polls and (loop.endless or asleep))
     native = pulse.released > 0.25 and not any(
         _POLLS_FILES.search(place.file) for place in pulse.places
     )
     if not loop:  # code from -c or a notebook has no source to read
         return not (native or code_at(own[-1])) and len(places) <= 2
-    return loop.endless and not native and (loop.only_polls or not loop.timed)
+    return loop.endless and not native and (loop.only_polls or loop.unconditional)

@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import psutil
@@ -42,10 +43,12 @@ def inspect(pid: int) -> Iterator[Event]:
     began = time.monotonic()
     for window in range(_WINDOWS + 1):
         with ThreadPoolExecutor(8) as pool:
-            pulses = pool.map(lambda member, first=not window: _pulse(member, first), pythons)  # type: ignore[misc]
+            pulses = pool.map(partial(_pulse, seconds=_WINDOW if window else 0), pythons)
             observer.pulses = {pulse.pid: pulse for pulse in pulses if pulse and pulse.pid}
         if not observer.pulses:
-            raise TrainmedicError(f"py-spy could not read any stack of job {root.pid}")
+            raise TrainmedicError(
+                f"job {root.pid} has ended, or py-spy cannot read its version of Python"
+            )
         for pulse in observer.pulses.values():
             pulse.time = time.time()
         tree.scan()
@@ -96,10 +99,11 @@ def _has_mapped(member: Process, name: str) -> bool:
         return False
 
 
-def _pulse(member: Process, first: bool) -> Pulse | None:
+def _pulse(member: Process, seconds: float) -> Pulse | None:
     """What the probe would have said."""
-    pid, looks = member.handle.pid, []
-    deadline = time.monotonic() + (0 if first else _WINDOW)
+    pid = member.handle.pid
+    looks: list[stacks.Stack] = []
+    deadline = time.monotonic() + seconds
     while not looks or time.monotonic() < deadline:
         if stack := stacks.main_stack(pid):
             looks.append(stack)
@@ -119,6 +123,7 @@ def _pulse(member: Process, first: bool) -> Pulse | None:
         pid=pid,
         rank=member.rank if member.rank is not None else _spawn_index(member, functions),
         frames=frames[-40:],
+        threads=looks[-1].threads,
         places=list(places.values()),
         released=sum(not stack.owns_gil for stack in looks) / len(looks),
         worker="_worker_loop" in functions,

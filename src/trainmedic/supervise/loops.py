@@ -11,16 +11,17 @@ from ..events import Frame
 _CLOCKS = {"time", "monotonic", "perf_counter", "now"}
 _POLLING = {
     "sleep", "exists", "isfile", "is_file", "isdir", "is_set", "wait", "poll", "empty", "is_alive",
-    "is_completed", "locked", "print", "info", "debug", "warning", "range", "len", "Path", "join",
-    *_CLOCKS,
+    "is_completed", "locked", "acquire", "get", "open", "read", "read_text", "strip", "listdir",
+    "print", "info", "debug", "warning", "range", "len", "all", "any", "Path", "join", *_CLOCKS,
 }  # fmt: skip
+_WITHOUT_END = {"count", "repeat"}
 _LARGEST_SOURCE = 1 << 20
 
 
 class Loop(NamedTuple):
-    endless: bool  # a `while`, with no loop inside that could be doing the work
-    only_polls: bool
-    timed: bool  # it watches the clock, so it means to end
+    endless: bool  # nothing that it does brings its end nearer
+    only_polls: bool  # its body calls nothing that could be work
+    unconditional: bool  # `while True`, and no clock to end it
 
 
 def enclosing_loop(frames: Sequence[Frame]) -> Loop | None:
@@ -42,15 +43,48 @@ def _loop_at(file: str, line: int | None) -> Loop | None:
         node = next((child for child in ast.iter_child_nodes(node) if _spans(child, line)), None)
     if not loop:
         return None
-    inner = list(ast.walk(loop))[1:]
-    calls = {_name(node.func) for node in inner if isinstance(node, ast.Call)}
-    nested = any(isinstance(node, ast.For | ast.comprehension) for node in inner)
-    computes = any(isinstance(node, ast.MatMult) for node in inner)
+    body = [node for statement in loop.body for node in ast.walk(statement)]
+    calls = {_name(node.func) for node in body if isinstance(node, ast.Call)}
+    computes = any(isinstance(node, ast.MatMult | ast.For) for node in body)
+    exits = [node.test for node in body if isinstance(node, ast.If) and _leaves(node)]
+    if isinstance(loop, ast.While):
+        bounded, always = _nears_end(loop.test, body), isinstance(loop.test, ast.Constant)
+    else:
+        always = isinstance(loop.iter, ast.Call) and _name(loop.iter.func) in _WITHOUT_END
+        bounded = not always or any(_name(loop.target) in _names(test) for test in exits)
+    bounded = bounded or "next" in calls or any(_nears_end(test, body) for test in exits)
     return Loop(
-        endless=isinstance(loop, ast.While) and not (nested or computes),
-        only_polls=calls <= _POLLING and not (nested or computes),
-        timed=bool(calls & _CLOCKS),
+        endless=not (bounded or computes),
+        only_polls=calls <= _POLLING and not computes,
+        unconditional=always and not calls & _CLOCKS,
     )
+
+
+def _leaves(branch: ast.If) -> bool:
+    return any(isinstance(node, ast.Break | ast.Return | ast.Raise) for node in ast.walk(branch))
+
+
+def _nears_end(test: ast.expr, body: list[ast.AST]) -> bool:
+    """Whether the body changes what the test reads, other than away from a lower bound."""
+    lower_bound = isinstance(test, ast.Compare) and isinstance(test.ops[0], ast.Gt | ast.GtE)
+    changed: set[str] = set()
+    for node in body:
+        if isinstance(node, ast.AugAssign):
+            away = (
+                lower_bound and isinstance(node.op, ast.Add) and _name(node.target) in _names(test)
+            )
+            is_exit = any(isinstance(other, ast.If) and other.test is test for other in body)
+            changed |= set() if away and not is_exit else _names(node.target)
+        elif isinstance(node, ast.Assign):
+            changed |= {name for target in node.targets for name in _names(target)}
+        elif isinstance(node, ast.Call) and _name(node.func) not in _POLLING:
+            changed |= _names(node)
+    assigns_itself = any(isinstance(node, ast.NamedExpr) for node in ast.walk(test))
+    return assigns_itself or bool(changed & _names(test))
+
+
+def _names(node: ast.AST) -> set[str]:
+    return {inner.id for inner in ast.walk(node) if isinstance(inner, ast.Name)}
 
 
 def _spans(node: ast.AST, line: int) -> bool:

@@ -33,6 +33,7 @@ class _Thread(msgspec.Struct):
 class Stack(NamedTuple):
     frames: list[Frame]  # outermost first
     owns_gil: bool
+    threads: list[Frame]  # the innermost frame of each other one
 
 
 class DeniedError(TrainmedicError):
@@ -61,5 +62,8 @@ def main_stack(pid: int) -> Stack | None:
             Frame(frame.filename, frame.line, frame.name.rpartition(".")[2])
             for frame in thread.frames
         ]
-        return Stack(frames[::-1], thread.owns_gil)
+        others = (one.frames[0] for one in threads if one.frames and one is not thread)
+        return Stack(
+            frames[::-1], thread.owns_gil, [Frame(one.filename, one.line) for one in others]
+        )
     return None

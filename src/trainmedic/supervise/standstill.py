@@ -21,11 +21,11 @@ _PATIENCE, _FOR_NATIVE_CODE, _FOR_TRANSFERS, _FOR_OTHER_NODES = 9, 60, 120, 300
 _LONGEST_RHYTHM = 900
 _SILENT_AFTER = 2.5
 _MOST_STANDS = 12
-_TRANSFER = re.compile(
+_TRANSFERS = re.compile(
     r"(?:serialization|/socket|/ssl|http/client|filelock/\w+|/shutil)\.py |safetensors|/_inductor/"
-    r"|distributed/checkpoint/| _?(?:save|download|upload)(?:_|$)",
-    re.MULTILINE,
+    r"|distributed/checkpoint/"
 )
+_NAMED_A_TRANSFER = re.compile(r"(?:^|_)(?:save|checkpoint|ckpt|download|upload)(?:_|$)")
 _LAUNCHER = re.compile(
     r"distributed/(?:elastic|launcher)/|multiprocessing/spawn\.py join|launcher/launch\.py"
 )
@@ -36,6 +36,7 @@ class Seen(NamedTuple):
     pulse: Pulse | None
     activity: Activity
     trains: bool  # a rank, and not a helper
+    rates: Rates | None = None
 
 
 class Observer:
@@ -55,7 +56,9 @@ class Observer:
         earlier, self._readings, seen = self._readings, {}, []
         for pid, process in members.items():
             pulse = self.pulses.get(pid)
-            reading = None if pid in launchers else activity.read(pid, pulse and pulse.thread)
+            reading = (
+                None if pid in launchers else activity.read(pid, pulse.thread if pulse else None)
+            )
             if not reading or reading.state == "Z":
                 continue
             self._readings[pid] = reading, pulse
@@ -75,7 +78,13 @@ class Observer:
             else:
                 doing = activity.of_silent(rates) if pid in trainers else activity.of_helper(rates)
             seen.append(
-                Seen(process, pulse if fresh or pid in trainers else None, doing, pid in trainers)
+                Seen(
+                    process,
+                    pulse if fresh or pid in trainers else None,
+                    doing,
+                    pid in trainers,
+                    rates,
+                )
             )
         return seen
 
@@ -119,7 +128,12 @@ def stands_still(seen: list[Seen]) -> bool:
     # All of them stopped is Ctrl-Z, or a scheduler's suspension.
     if not trainers or "resting" in trainers or set(trainers) == {"stopped"}:
         return False
-    return not any(one.activity == "working" for one in seen)
+    if any(one.activity == "working" for one in seen):
+        return False
+    idle = (one for one in seen if one.trains and one.activity == "idle")
+    awaited = {activity.awaits(one.pulse, one.rates) for one in idle if one.pulse and one.rates}
+    helpers = [one.rates for one in seen if one.rates and not (one.trains or one.pulse)]
+    return not any(activity.stirs(rates, what) for rates in helpers for what in awaited)
 
 
 def describe(seen: list[Seen], seconds: float) -> Standstill:
@@ -177,6 +191,12 @@ def _with_code(frames: list[Frame], process: Process) -> list[Frame]:
     ]
 
 
+def _transfers(frames: list[Frame]) -> bool:
+    in_a_lock = bool(frames) and frames[-1].file.endswith("threading.py")
+    named = any(_NAMED_A_TRANSFER.search(frame.function) for frame in frames) and not in_a_lock
+    return named or bool(_TRANSFERS.search(_as_text(frames)))
+
+
 def _world_size(seen: list[Seen]) -> int | None:
     stated = (one.process.environment.get("WORLD_SIZE", "") for one in seen if one.trains)
     return next((int(size) for size in stated if size.isdecimal()), None)
@@ -228,12 +248,11 @@ class StandstillWatch:
         stuck = [one for one in seen if one.pulse and one.activity != "waiting"]
         limits = [_PATIENCE, 2 * self._longest_pause]
         if any(
-            one.pulse and one.activity == "idle" and _TRANSFER.search(_as_text(one.pulse.frames))
-            for one in stuck
+            one.pulse and one.activity == "idle" and _transfers(one.pulse.frames) for one in stuck
         ):
             limits.append(_FOR_TRANSFERS)
-        # Ranks that all make the same long call are hardly stuck by chance.
-        if len(trainers) > 1 and all(one.activity == "holding the GIL" for one in trainers):
+        # With nobody waiting for it, one long call is more likely to be work.
+        if all(one.activity == "holding the GIL" for one in trainers):
             limits.append(_FOR_NATIVE_CODE)
         if not any(one.trains for one in stuck) and len(trainers) < (_world_size(seen) or 0):
             limits.append(_FOR_OTHER_NODES)

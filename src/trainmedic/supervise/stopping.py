@@ -1,5 +1,6 @@
 """`--stop-after`: ends a job that has been sick for all of a given time."""
 
+import os
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -7,6 +8,7 @@ from contextlib import suppress
 import psutil
 
 from ..events import JobEndedByUs
+from ..injected import SUPERVISOR_VARIABLE
 from ..report import SICKNESSES, Report
 
 # For a job to close its files. What is stuck will not answer SIGTERM in any time.
@@ -34,7 +36,7 @@ class Stopper:
 
 
 def end_processes(members: Callable[[], list[psutil.Process]]) -> None:
-    processes = _with_descendants(members())
+    processes = _with_descendants([*members(), *_daemons()])
     for process in processes:
         with suppress(psutil.Error):
             process.terminate()
@@ -46,6 +48,16 @@ def end_processes(members: Callable[[], list[psutil.Process]]) -> None:
     for process in _with_descendants([*processes, *members()]):
         with suppress(psutil.Error):
             process.kill()
+
+
+def _daemons() -> list[psutil.Process]:
+    """A process that left the tree before it was seen still has the job's environment."""
+    return [
+        process
+        for process in psutil.process_iter(["environ"])
+        if (process.info["environ"] or {}).get(SUPERVISOR_VARIABLE) == str(os.getpid())
+        and process.create_time() >= psutil.Process().create_time()
+    ]
 
 
 def _with_descendants(processes: list[psutil.Process]) -> list[psutil.Process]:

@@ -32,7 +32,10 @@ class Outcome(NamedTuple):
 
 
 def supervise(
-    command: Sequence[str], run_directory: Path | None, on_verdict: Callable[[Report], None] | None, stop_after: float | None = None
+    command: Sequence[str],
+    run_directory: Path | None,
+    on_verdict: Callable[[Report], None] | None,
+    stop_after: float | None = None,
 ) -> Outcome:
     """Takes over this process's signals for good. `on_verdict` is called from another thread."""
     job.require_program(command)
@@ -115,7 +118,9 @@ def open_record(folder: Path | None) -> Record:
         return Record(Path(tempfile.mkdtemp(prefix=f"trainmedic-{name}")))
 
 
-def _run_unwatched(command: Sequence[str], environment: dict[str, str], error: Exception) -> NoReturn:
+def _run_unwatched(
+    command: Sequence[str], environment: dict[str, str], error: Exception
+) -> NoReturn:
     _complain(f"cannot watch this job, so it runs unwatched: {error}")
     job.become(command, environment)
 

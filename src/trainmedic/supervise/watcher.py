@@ -169,7 +169,9 @@ class Watcher:
                         on_verdict(report)
                     if ending := self._stopper.due(is_sick(report, self._standstill.standing)):
                         self._journal.add([ending])
-                        end_processes(lambda: [one.handle for one in [*self._tree.members.values()]])
+                        end_processes(
+                            lambda: [one.handle for one in [*self._tree.members.values()]]
+                        )
 
         deadline = time.monotonic() + _CATCHING_UP
         while any(stream.unread_since for stream in self._streams):

@@ -78,7 +78,7 @@ def _cite(stand: Stand) -> Event:
     if stand.collective and stand.collective.operation:
         sizes = f", sizes {stand.collective.sizes}" if stand.collective.sizes != "[]" else ""
         doing += f"; collective {stand.collective.number}{sizes}"
-    if waits_for_data(stand):
+    if waits_for_data(stand) and not stand.worker:
         doing = "waiting for its DataLoader"
     place = _where(stand) or "its stack could not be read"
     source = (

@@ -10,7 +10,8 @@ from ..wording import during, name_ranks
 
 
 def _carry_on(run: Run) -> Fix:
-    path = run.saved.path if run.saved else None
+    # Many write a checkpoint under a temporary name, and then rename it.
+    path = (run.saved.path or "").removesuffix(".tmp") if run.saved else None
     if not run.saved:
         flag = run.settings.spell("save_interval", "N")
         return Fix(

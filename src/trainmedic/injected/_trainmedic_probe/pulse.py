@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 _LOOKS_A_BEAT, _LOOKS_IN_A_WORKER = 10, 2
-_MOST_FRAMES, _MOST_PLACES = 16, 8
+_MOST_FRAMES, _MOST_PLACES, _MOST_THREADS = 16, 8, 4
 _PR_SET_PTRACER = 0x59616D61
 
 _batches = 0
@@ -105,13 +105,27 @@ class _Heart:
             return  # it has nothing to do
         fields.update(frames=stack, released=released / looks, steps=counts[0])
         fields["places"] = [_frame(*place) for place in list(places)[:_MOST_PLACES]]
+        fields["threads"] = self._other_threads()
         exiting = any(frame["function"] == "_shutdown" for frame in stack)
         fields["crashed"] = exiting and hasattr(sys, "last_value")
         fields["collective"] = collectives.pending()
         while len(channel.encode("Pulse", **fields)) > channel.ATOMIC and len(stack) > 1:
             del stack[0]
-            del fields["places"][3:]
+            del fields["places"][3:], fields["threads"][1:]
         channel.send("Pulse", **fields)
+
+    def _other_threads(self) -> list[dict[str, object]]:
+        """Where they are, unless that is just waiting for a lock or for work."""
+        ours = (self._main, _thread.get_ident())
+        places = [
+            _place(frame) for ident, frame in sys._current_frames().items() if ident not in ours
+        ]
+        busy = [
+            place
+            for place in places
+            if not place[0].endswith(("threading.py", "futures/thread.py"))
+        ]
+        return [_frame(*place) for place in busy[:_MOST_THREADS]]
 
 
 def _place(frame: FrameType) -> tuple[str, int, str]:
