@@ -20,7 +20,7 @@ import psutil
 
 JOB = str(Path(__file__).parents[1] / "tests" / "jobs" / "stuck.py")
 TRAINMEDIC = [sys.executable, "-m", "trainmedic"]
-TORCHRUN = [sys.executable, "-m", "torch.distributed.run"]
+TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node={ranks}", "{job}"]
 GIVE_UP_AFTER = 60
 # The way that it hangs, at which step (-1 is before DDP's constructor), and on how many ranks.
 HANGS = [
@@ -59,7 +59,7 @@ def wait_for(condition: Callable[[], object], seconds: float) -> bool:
 
 
 def job(way: str, at: int, ranks: int, launcher: list[str] = TORCHRUN) -> list[str]:
-    return [*launcher, f"--nproc-per-node={ranks}", JOB, way, str(at), "600"]
+    return [*(word.format(ranks=ranks, job=JOB) for word in launcher), way, str(at), "600"]
 
 
 def verdict(report: dict, seconds: float) -> str:
@@ -110,7 +110,7 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
     parser.add_argument(
-        "--peer", action="append", default=[], help="a launcher that takes torchrun's arguments"
+        "--peer", action="append", default=[], help="a command with {ranks} and {job} in it"
     )
     peers = parser.parse_args().peer
     print("| Hang | Step | Ranks | `run` | `explain --pid` |\n|---|---|---|---|---|")
