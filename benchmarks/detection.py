@@ -30,6 +30,7 @@ HANGS = [
     ),
     ("sleep", -1, 2),
     ("sleep", 10, 8),
+    ("worker", 10, 8),
     ("lock", 10, 1),
 ]
 
@@ -66,6 +67,10 @@ def verdict(report: dict, seconds: float) -> str:
     return f"{seconds:.1f} s: `{report['cause']}`, rank {report['ranks']}"
 
 
+def is_sick(report: Path) -> bool:
+    return json.loads(report.read_text())["cause"] != "healthy"
+
+
 def under_run(command: list[str]) -> str:
     with hung([*TRAINMEDIC, "run", "--run-dir=run", "--json=report.json", "--", *command]) as (
         _,
@@ -73,7 +78,7 @@ def under_run(command: list[str]) -> str:
         began,
     ):
         report = folder / "report.json"
-        wait_for(lambda: report.exists() and "hang" in report.read_text(), GIVE_UP_AFTER)
+        wait_for(lambda: report.exists() and is_sick(report), GIVE_UP_AFTER)
         return verdict(json.loads(report.read_text()), time.time() - began)
 
 

@@ -42,7 +42,8 @@ def inspect(pid: int) -> Iterator[Event]:
     yield JobStarted(command=redactor.command(command))
     began = time.monotonic()
     for window in range(_WINDOWS + 1):
-        with ThreadPoolExecutor(8) as pool:
+        # All at once: each takes the whole window, and ranks are compared over the same time.
+        with ThreadPoolExecutor(len(pythons)) as pool:
             pulses = pool.map(partial(_pulse, seconds=_WINDOW if window else 0), pythons)
             observer.pulses = {pulse.pid: pulse for pulse in pulses if pulse and pulse.pid}
         if not observer.pulses:

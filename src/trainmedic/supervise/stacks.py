@@ -12,8 +12,7 @@ from ..events import Frame
 
 _PERMISSION = (
     "not permitted to read the stack of process {pid}. Run this with sudo; in a container, start "
-    "it "
-    "with --cap-add SYS_PTRACE; or set kernel.yama.ptrace_scope to 0"
+    "it with --cap-add SYS_PTRACE; or set kernel.yama.ptrace_scope to 0"
 )
 
 
