@@ -40,6 +40,8 @@ def test_a_job_that_uses_everything_up_is_warned_while_it_runs(start, small_disk
     until(Path("report.json").exists)
     for about in ("The disk", "Host memory", "File descriptors", "/dev/shm"):
         until(lambda about=about: warning(about))
+    # The main process grows too, and is named until the workers' trend is known or once they end.
+    until(lambda: "in the workers of leaky.py" in " ".join(explain("run")["warnings"]))
     [state] = explain("run")["state"]
     assert (state["phase"], state["step"] > 10, 1 < state["rate"] < 11) == ("train", True, True)
     assert state["host"] > 100 * MIB
@@ -48,7 +50,7 @@ def test_a_job_that_uses_everything_up_is_warned_while_it_runs(start, small_disk
     assert report() == explain("run")
     assert (report()["cause"], len(report()["warnings"]), report()["state"]) == ("healthy", 4, [])
     assert re.search(r"the last took 5 MiB, and \S+/disk/step-10 has 3 MiB", warning("The disk"))
-    assert re.search(r"MiB a minute, in the workers of leaky.py .* in about", warning("Host"))
+    assert re.search(r"MiB a minute, in .*leaky.py .* in about", warning("Host"))
     assert "of the 4,096 allowed, and the rest will be gone" in warning("File")
 
 
