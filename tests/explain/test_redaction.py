@@ -68,9 +68,9 @@ def test_ordinary_text_is_kept(text):
 
 def test_a_known_secret_is_masked_wherever_it_turns_up():
     redactor = Redactor(
-        ["train.py", "--password", "hunter22"], {"MY_TOKEN": "opensesame", "PWD": "/work/dir"}
+        ["train.py", "--password", "hunter22"], {"MY_TOKEN": "opensesame", "PWD": "/srv/job"}
     )
-    assert redactor.text("bad hunter22 or opensesame in /work/dir") == "bad *** or *** in /work/dir"
+    assert redactor.text("bad hunter22 or opensesame in /srv/job") == "bad *** or *** in /srv/job"
 
 
 def test_a_secret_with_spaces_in_a_command():
