@@ -40,7 +40,7 @@ def test_a_job_that_uses_everything_up_is_warned_while_it_runs(start, small_disk
     until(Path("report.json").exists)
     for about in ("The disk", "Host memory", "File descriptors", "/dev/shm"):
         until(lambda about=about: warning(about))
-    # The main process grows too, and is named until the workers' trend is known or once they end.
+    # The main process grows too, and is named until the workers' trend is known.
     until(lambda: "in the workers of leaky.py" in " ".join(explain("run")["warnings"]))
     [state] = explain("run")["state"]
     assert (state["phase"], state["step"] > 10, 1 < state["rate"] < 11) == ("train", True, True)
@@ -50,7 +50,7 @@ def test_a_job_that_uses_everything_up_is_warned_while_it_runs(start, small_disk
     assert report() == explain("run")
     assert (report()["cause"], len(report()["warnings"]), report()["state"]) == ("healthy", 4, [])
     assert re.search(r"the last took 5 MiB, and \S+/disk/step-10 has 3 MiB", warning("The disk"))
-    assert re.search(r"MiB a minute, in .*leaky.py .* in about", warning("Host"))
+    assert re.search(r"MiB a minute, in the workers of leaky.py .* in about", warning("Host"))
     assert "of the 4,096 allowed, and the rest will be gone" in warning("File")
 
 
@@ -110,6 +110,17 @@ def test_a_warning_is_withdrawn_once_a_cache_has_filled():
 
     assert diagnose(training(30, cache), running=True).warnings
     assert not diagnose(training(120, cache), running=True).warnings
+
+
+def test_leaking_workers_are_still_named_just_after_they_end():
+    def events():
+        for event in training(22, heap=lambda time: 2 * time):
+            if isinstance(event, ev.SharesSampled) and event.time < 21:
+                size = int((400 + 20 * event.time) * MIB)
+                event.shares.append(ev.Share(11, "train.py", size, size, 0, worker=True))
+            yield event
+
+    assert "in the workers of rank 0" in diagnose(events(), running=True).warnings[0]
 
 
 def test_gpu_memory_that_grows_step_by_step():

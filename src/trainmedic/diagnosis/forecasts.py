@@ -46,7 +46,9 @@ class Forecasts:
             case ev.MemorySampled():
                 self._memory = event
             case ev.SharesSampled():
-                self._shares = {_holder(share): share for share in event.shares}
+                # Workers are absent between epochs. If they stay away, their trend levels off.
+                workers = {key: one for key, one in self._shares.items() if one.worker}
+                self._shares = workers | {_holder(share): share for share in event.shares}
                 self._heaps = {key: one for key, one in self._heaps.items() if key in self._shares}
             case ev.ResourceSampled(name="disk"):
                 self._judge_disk(event)
